@@ -1,0 +1,3 @@
+from fnopt.cli import run
+
+run()

@@ -1,0 +1,58 @@
+"""What a pass is, and what it is told."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from fnopt.errors import UsageError
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+JIT_LEVELS = (0, 1, 2)
+
+
+@dataclass
+class PassContext:
+    """The circumstances of one run of a pass, and the place for what it has to report."""
+
+    devices: Sequence[str] = ("cpu",)
+    """Where the model will run: a kind with an optional index, such as `cpu` or `gpu:1`."""
+    jit_level: int = 2
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The pass's own settings."""
+    control_rets: list[str] = field(default_factory=list)
+    """Names of nodes that must survive although no output needs them. A pass that renames one edits this list."""
+    rule_hits: Counter[str] = field(default_factory=Counter)
+    """Filled by the pass: how often each of its rewrites fired."""
+    notes: list[str] = field(default_factory=list)
+    """Filled by the pass: advice for the user."""
+
+    def __post_init__(self) -> None:
+        if self.jit_level not in JIT_LEVELS:
+            raise UsageError(f"jit_level must be 0, 1 or 2, not {self.jit_level!r}")
+        self.devices = tuple(names(self.devices))
+        for device in self.devices:
+            if not re.fullmatch(r"[A-Za-z]\w*(:\d+)?", device):
+                raise UsageError(f"{device!r} is not a device: write a kind and an optional index, as in 'gpu:1'")
+        self.options = dict(self.options)
+        self.control_rets = names(self.control_rets)
+
+
+class Pass(Protocol):
+    """An optimization pass: a name and a run method."""
+
+    @property
+    def name(self) -> str: ...
+
+    def run(self, model: ir.Model, context: PassContext) -> ir.Model | None:
+        """Return the new model, or None after editing `model` in place."""
+
+
+def names(given: str | Sequence[str]) -> list[str]:
+    """A lone string is one name, not a sequence of letters."""
+    return [given] if isinstance(given, str) else list(given)
