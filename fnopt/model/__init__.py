@@ -1,0 +1,1 @@
+"""Loading and saving models while their weights stay on disk."""

@@ -1,0 +1,79 @@
+"""Putting a model and its data file in place in one step, without harming any other model."""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import hashlib
+import itertools
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import xxhash
+
+from fnopt.errors import SaveError
+
+
+class Transaction:
+    """Files written for `target`. Renaming the model file commits; closing before that removes them all."""
+
+    def __init__(self, target: Path) -> None:
+        self._undo = contextlib.ExitStack()
+        self.target = target
+        self._old = target.stat() if target.exists() else None
+        if self._old and not stat.S_ISREG(self._old.st_mode):
+            raise SaveError(f"{target}: it exists, and is not a regular file")
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def draft(self, write: Callable[[BinaryIO], None]) -> Path:
+        """A new hidden file beside the target, as private as the file that it will replace."""
+        path = self.target.with_name(f".fnopt-{os.urandom(8).hex()}.tmp")
+        self._undo.callback(_remove, path)
+        with path.open("xb") as file:
+            if self._old:
+                path.chmod(stat.S_IMODE(self._old.st_mode))
+            write(file)
+            if self._old:  # only when a model is replaced can a power cut lose anything
+                file.flush()
+                os.fsync(file.fileno())
+        return path
+
+    def publish_data(self, draft: Path, is_source: Callable[[Path], bool]) -> Path:
+        """Give the data file a name that no other content has, and return it."""
+        for attempt, path in enumerate(self._data_names(draft)):
+            try:
+                path.open("xb").close()  # claims the name, also against a concurrent save
+            except FileExistsError:
+                if attempt and not is_source(path) and filecmp.cmp(draft, path, shallow=False):
+                    draft.unlink()
+                    return path
+            else:
+                self._undo.callback(_remove, path)
+                return draft.replace(path)
+        raise AssertionError("the names do not end")
+
+    def commit(self, draft: Path) -> None:
+        # The clean-up is called off first: an interrupt just after the rename must not delete the new model's data.
+        undo = self._undo.pop_all()
+        try:
+            draft.replace(self.target)
+        except OSError:
+            undo.close()
+            raise
+
+    def _data_names(self, draft: Path) -> Iterator[Path]:
+        yield self.target.with_name(f"{self.target.name}.data")
+        with draft.open("rb") as file:
+            digest = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        for count in itertools.count():
+            yield self.target.with_name(f"{self.target.name}.{digest}{f'-{count}' if count else ''}.data")
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()

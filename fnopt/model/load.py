@@ -1,0 +1,207 @@
+"""Reading a model from wherever the user has it, without reading its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError, EncodeError, Message
+
+from fnopt.errors import ModelError, UsageError, summary
+from fnopt.model import formats, framing, stowage
+from fnopt.model.skeleton import Skeleton, external_data, make_inline
+from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile
+from fnopt.model.structure import check_structure
+from fnopt.model.walk import Parts
+from fnopt.model.weights import LARGE, RAW_DATA, RAW_FIELDS, Stored, byte_size
+
+ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
+
+_FIELD_NAMES = {field.number: field.name for field in onnx.TensorProto.DESCRIPTOR.fields}
+_NUMERIC_FIELDS = {number for number, name in _FIELD_NAMES.items() if name.endswith("_data")} - {
+    onnx.TensorProto.STRING_DATA_FIELD_NUMBER,
+    onnx.TensorProto.EXTERNAL_DATA_FIELD_NUMBER,
+}
+# Marks a tensor whose payload was stepped over. It is random, so that no file can hold it.
+_STEPPED_OVER = os.urandom(16).hex()
+
+
+@dataclass
+class Loaded:
+    """A model as it was read."""
+
+    label: str
+    """What messages call it."""
+    skeleton: Skeleton
+    file: SourceFile | None = None
+    data_files: list[SourceFile] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return [self.file, *self.data_files] if self.file else self.data_files
+
+    def to_model(self) -> ir.Model:
+        with _blaming(self.label):
+            return self.skeleton.to_model()
+
+
+def load(model: ModelLike) -> Loaded:
+    """Read and check a model. Raises ModelError, naming the file and the cause."""
+    if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model):
+        raise UsageError(f"expected a path, bytes, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}")
+    label = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
+    with _blaming(label):
+        if isinstance(model, str | os.PathLike):
+            return _load_file(label)
+        if isinstance(model, ir.Model):
+            skeleton = Skeleton.of(model)
+            check_structure(skeleton.proto, Parts(skeleton.proto))
+            return Loaded(label, skeleton, data_files=skeleton.files())
+        content = _serialize(model) if isinstance(model, onnx.ModelProto) else bytes(model)
+        return Loaded(label, _complete(_parse(content), SourceBytes(content), None))
+
+
+def data_locations(path: Path) -> list[str]:
+    """The external data files that the model at `path` names. A file that is no model names none."""
+    try:
+        tensors = Parts(_parse_file(SourceFile(path))).tensors()
+    except (OSError, ModelError):
+        return []
+    return sorted({entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"})
+
+
+@contextlib.contextmanager
+def _blaming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, OSError) as error:
+        raise ModelError(f"{label}: {getattr(error, 'strerror', None) or error}") from error
+    except (ir.serde.SerdeError, ValueError, TypeError) as error:
+        cause: BaseException = error
+        while cause.__cause__:  # onnx_ir wraps the cause once for each level of the model
+            cause = cause.__cause__
+        raise ModelError(f"{label}: it is not a valid ONNX model: {summary(cause)}") from error
+
+
+def _load_file(name: str) -> Loaded:
+    path = Path(name)
+    file, data_files = SourceFile(path), DataFiles(path.parent, path.resolve().parent)
+    skeleton = _complete(_parse_file(file), file, data_files)
+    return Loaded(name, skeleton, file, list(data_files.found.values()))
+
+
+def _parse_file(file: SourceFile) -> onnx.ModelProto:
+    if not file.size:
+        return _parse(b"")
+    with file.opened() as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        return _parse(mapped)
+
+
+def _parse(wire: framing.Wire) -> onnx.ModelProto:
+    """Parse all but the large payloads, in whose place each tensor gets a note of where they lie."""
+
+    def step_over(start: int, end: int) -> list[bytes]:
+        payloads = [found for found in framing.fields(wire, start, end) if found[0] in _NUMERIC_FIELDS]
+        if len(payloads) == 1:
+            number, _, before, content, after = payloads[0]
+            if after - content >= LARGE:
+                note = onnx.StringStringEntryProto(key=_STEPPED_OVER, value=f"{content} {after - content} {number}")
+                return [wire[start:before], wire[after:end], onnx.TensorProto(external_data=[note]).SerializeToString()]
+        return [wire[start:end]]
+
+    if not len(wire):
+        raise ModelError("it is empty")
+    try:
+        pieces = framing.edit_tensors(wire, lambda start, end: end - start >= LARGE, step_over)
+        proto = onnx.ModelProto.FromString(b"".join(pieces))
+        if proto.HasField("graph") and proto.ir_version:
+            return proto
+        cause = "it is truncated, or not an ONNX model: it lacks a graph or an IR version"
+    except DecodeError as error:
+        cause = f"it is truncated, damaged or not an ONNX model: {error}"
+    other = formats.other_format(wire[: formats.HEAD_BYTES])
+    raise ModelError(f"it is not an ONNX model; it is {other}" if other else cause)
+
+
+def _complete(proto: onnx.ModelProto, source: Source, data_files: DataFiles | None) -> Skeleton:
+    if not proto.opset_import:
+        raise ModelError("it is truncated, or not a valid ONNX model: it imports no opset")
+    for opset in (*proto.opset_import, *(opset for function in proto.functions for opset in function.opset_import)):
+        if opset.domain == "ai.onnx":  # onnx_ir gives nodes the other spelling
+            opset.domain = ""
+    skeleton, parts = Skeleton(proto), Parts(proto)
+    for tensor in parts.tensors():
+        if stored := _locate(tensor, source, data_files):
+            skeleton.set_aside(tensor, stored)
+    for tensor in _stowed_tensors(proto, parts):
+        if stored := _locate(tensor, source, data_files):
+            make_inline(tensor)
+            tensor.raw_data = bytes(stored.read())
+    stowage.stow(skeleton, parts)
+    check_structure(proto, parts)
+    return skeleton
+
+
+def _stowed_tensors(proto: onnx.ModelProto, parts: Parts) -> list[onnx.TensorProto]:
+    holders: list[Message] = [*proto.training_info]
+    holders += (sparse for graph in parts.graphs for sparse in graph.sparse_initializer)
+    holders += (a.sparse_tensor for a in parts.attributes if a.type == onnx.AttributeProto.SPARSE_TENSOR)
+    return [inner for holder in holders for inner in stowage.messages(holder) if isinstance(inner, onnx.TensorProto)]
+
+
+def _locate(tensor: onnx.TensorProto, source: Source, data_files: DataFiles | None) -> Stored | None:
+    """Where the data of `tensor` lies, unless it is in the proto. Checks that there is as much as the shape says."""
+    dims = tensor.dims[:]
+    if tensor.data_type == onnx.TensorProto.STRING:
+        return None
+    if min(dims, default=0) < 0 or tensor.HasField("segment"):
+        raise ModelError(f"the tensor {tensor.name!r} has a negative dimension or is a segment")
+    needed = byte_size(ir.DataType(tensor.data_type), dims)
+    notes = {entry.key: entry.value for entry in tensor.external_data}
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if data_files is None:
+            raise ModelError(f"the data of {tensor.name!r} is in another file: give the model's path instead")
+        offset, length = int(notes.get("offset", 0)), int(notes.get("length", 0))
+        return external_data(data_files, notes.get("location", ""), offset, length, needed)
+    stored = Stored(source, *map(int, notes[_STEPPED_OVER].split())) if notes.get(_STEPPED_OVER) else None
+    if stored:
+        if stored.field != RAW_DATA and _FIELD_NAMES[stored.field] != onnx.helper.tensor_dtype_to_field(
+            tensor.data_type
+        ):
+            raise ModelError(f"the tensor {tensor.name!r} keeps its data in the field of another type")
+        held = stored.length if stored.field in RAW_FIELDS else needed  # counting varints would mean reading them
+    elif tensor.HasField("raw_data"):
+        held = len(tensor.raw_data)
+    else:
+        held = len(ir.serde.TensorProtoTensor(tensor).tobytes())
+    if held != needed:
+        raise ModelError(f"the tensor {tensor.name!r} has {held} bytes of data, but its shape {dims} needs {needed}")
+    return stored
+
+
+def _serialize(proto: onnx.ModelProto) -> bytes:
+    try:
+        return proto.SerializeToString()
+    except EncodeError:  # over 2 GB, which is too much for the library but not for the format
+        return b"".join(_serialize_in_pieces(proto))
+
+
+def _serialize_in_pieces(message: Message) -> list[bytes]:
+    pieces = []
+    for descriptor, content in message.ListFields():
+        if descriptor.name == "graph":
+            inner = _serialize_in_pieces(content)
+            pieces += [framing.header(descriptor.number, sum(map(len, inner))), *inner]
+        elif descriptor.name in ("initializer", "node"):
+            for item in (element.SerializeToString() for element in content):
+                pieces += [framing.header(descriptor.number, len(item)), item]
+        else:
+            pieces.append(type(message)(**{descriptor.name: content}).SerializeToString())
+    return pieces

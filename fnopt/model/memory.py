@@ -1,0 +1,18 @@
+"""Keeping Python's cycle collector out of the way of large graphs."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Building a graph makes many objects and little garbage, so each collection would walk them all for nothing."""
+    if not gc.isenabled():  # by the program, or by another thread that will turn it on again
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -1,0 +1,133 @@
+"""The places that weights are left in: files, watched for changes, and bytes in memory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from io import BufferedReader
+from pathlib import Path, PureWindowsPath
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+
+from fnopt.errors import ModelError
+
+COPY_CHUNK = 4 << 20
+
+
+class SourceFile:
+    """A file as it was when a model was loaded. Reading it after it has changed is an error.
+
+    It is opened for each read, as a model may have more data files than a process has descriptors.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ModelError("it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
+        self.size = status.st_size
+        self._state = _state(status)
+
+    def require_unchanged(self) -> None:
+        with self.opened():
+            pass
+
+    def is_at(self, path: Path) -> bool:
+        """Whether replacing the name `path` would take this file away from its model."""
+        entry = path.parent.resolve() / path.name
+        return entry in (self.path.parent.resolve() / self.path.name, self.path.resolve())
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[BufferedReader]:
+        """The file, checked once its reader is done, so that a change during the read shows too."""
+        try:
+            file = self.path.open("rb")
+        except OSError as error:
+            raise ModelError(f"{self.path} cannot be read: {error.strerror}") from error
+        with file:
+            yield file
+            if _state(os.fstat(file.fileno())) != self._state:
+                raise ModelError(f"{self.path} has changed since the model was loaded")
+
+    def read(self, offset: int, length: int) -> memoryview:
+        buffer = np.empty(length, np.uint8).data
+        with self.opened() as file:
+            file.seek(offset)
+            file.readinto(buffer)
+        return buffer.toreadonly()
+
+    def copy(self, offset: int, length: int, out: BinaryIO) -> None:
+        with self.opened() as file:
+            copied = _copy_in_kernel(file, offset, length, out)
+        for start in range(copied, length, COPY_CHUNK):
+            out.write(self.read(offset + start, min(COPY_CHUNK, length - start)))
+
+
+class SourceBytes:
+    """A serialized model in memory."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = memoryview(content)
+
+    def read(self, offset: int, length: int) -> memoryview:
+        return self._content[offset : offset + length]
+
+    def copy(self, offset: int, length: int, out: BinaryIO) -> None:
+        out.write(self.read(offset, length))
+
+
+Source: TypeAlias = SourceFile | SourceBytes
+
+
+class DataFiles:
+    """Finds the external data of one model, and lets no location lead elsewhere."""
+
+    def __init__(self, folder: Path, resolved_folder: Path | None = None) -> None:
+        # In the Hugging Face cache a model and its data are both links into another folder.
+        self._folders = [folder.resolve(), *([resolved_folder] if resolved_folder else [])]
+        self.found: dict[str, SourceFile] = {}
+
+    def find(self, location: str) -> SourceFile:
+        if location not in self.found:
+            try:
+                self.found[location] = self._open(location)
+            except (OSError, RuntimeError, ValueError, ModelError) as error:
+                cause = error.strerror if isinstance(error, OSError) else error
+                raise ModelError(f"its external data {location!r} cannot be used: {cause}") from error
+        return self.found[location]
+
+    def _open(self, location: str) -> SourceFile:
+        spelled = PureWindowsPath(location)  # splits at either kind of slash
+        if spelled.anchor:
+            raise ModelError("the location is absolute")
+        if ".." in spelled.parts:
+            raise ModelError("the location has '..' in it")
+        candidates = [folder.joinpath(*spelled.parts) for folder in self._folders]
+        path = next(filter(os.path.lexists, candidates), candidates[0])
+        if not any(map(path.resolve().is_relative_to, self._folders)):
+            raise ModelError("it resolves to a file outside the model's folder")
+        return SourceFile(path)
+
+
+def _state(status: os.stat_result) -> tuple[int, ...]:
+    # The change time catches an edit after which the modification time was set back.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _copy_in_kernel(file: BinaryIO, offset: int, length: int, out: BinaryIO) -> int:
+    """Copy as much as the system will without passing it through this process, and say how much that was."""
+    if not hasattr(os, "copy_file_range"):
+        return 0
+    out.flush()
+    position, copied = out.tell(), 0
+    # Some file systems refuse. The ordinary copy then does the work, or meets the real error.
+    with contextlib.suppress(OSError):
+        while copied < length and (
+            step := os.copy_file_range(file.fileno(), out.fileno(), length - copied, offset + copied, position + copied)
+        ):
+            copied += step
+    out.seek(position + copied)
+    return copied
