@@ -1,0 +1,64 @@
+"""The constants of a working graph. Small ones that are equal are one value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.graph.nodes import Value
+from fnopt.model.weights import LARGE, Array, Computed, Weight, byte_size
+
+MOST_ITEMS = 64
+"""Tensors of up to this many elements have them tracked."""
+TRACKED = {ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL}
+
+_MOST_STEPS = 16
+
+
+class Constants:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Value] = {}
+
+    def of_tensor(self, tensor: ir.TensorProtocol, origin: ir.Value | None = None) -> Value:
+        dtype = tensor.dtype
+        dims = tuple(tensor.raw.dims) if isinstance(tensor, ir.TensorProtoTensor) else tensor.shape.numpy()
+        is_small = dtype != ir.DataType.STRING and byte_size(dtype, dims) < LARGE
+        # By their bytes, as 0.0 and -0.0 compare equal.
+        key = (dtype, dims, tensor.tobytes()) if is_small else id(tensor)
+        if (value := self._known.get(key)) is None:
+            value = self._known[key] = Value(origin=origin)
+            value.tensor, value.dtype, value.shape = tensor, dtype, dims
+            if dtype in TRACKED and is_small and tensor.size <= MOST_ITEMS:
+                value.items = tuple(map(int, value.array().ravel().tolist()))
+        return value
+
+    def of_array(self, array: Any, dtype: ir.DataType | None = None) -> Value:
+        array = np.asarray(array, None if dtype is None else dtype.numpy())
+        return self.of_tensor(ir.StringTensor(array) if array.dtype.kind in "OS" else ir.Tensor(array))
+
+    def of_ints(self, items: Sequence[int], dtype: ir.DataType = ir.DataType.INT64, dims: Any = None) -> Value:
+        key = (dtype, tuple(items), dims)
+        if (value := self._known.get(key)) is None:
+            value = self._known[key] = self.of_array(np.reshape(items, -1 if dims is None else dims), dtype)
+        return value
+
+    def computed(
+        self, compute: Callable[..., Array], operands: Sequence[Value], dtype: ir.DataType, dims: Sequence[int]
+    ) -> Value:
+        """`compute(*arrays)` as a constant. A large one is not computed until it is written."""
+        tensors = [operand.tensor for operand in operands]
+
+        def run() -> Array:
+            with np.errstate(all="ignore"):
+                arrays = (None if tensor is None else tensor.numpy() for tensor in tensors)
+                return np.asarray(compute(*arrays), dtype.numpy()).reshape(dims)
+
+        deferred = (t.data.steps for t in tensors if isinstance(t, Weight) and isinstance(t.data, Computed))
+        steps = 1 + max(deferred, default=0) * min(len(tensors), 2)
+        # Operands are computed again for each use, which down a long chain would take exponential time.
+        if byte_size(dtype, dims) < LARGE or steps > _MOST_STEPS:
+            return self.of_array(run())
+        return self.of_tensor(Weight(Computed(run, steps), dtype, dims))

@@ -1,0 +1,163 @@
+"""Sizes as polynomials over unknowns, such as `batch * (sequence + 1)`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Monomial: TypeAlias = tuple[int, ...]
+"""A product of atoms, as their sorted numbers."""
+Terms: TypeAlias = dict[Monomial, int]
+
+_MOST_TERMS, _HIGHEST_DEGREE = 12, 8
+
+
+@dataclass(eq=False, slots=True)
+class Atom:
+    """An unknown: an input's dimension, or an operation that polynomials cannot express."""
+
+    number: int
+    kind: str
+    operands: tuple[Hashable, ...]
+    low: float
+    high: float
+    dim: Dim = 0
+    """What it stands for: at first itself, and something simpler once that is known to be equal."""
+
+
+class Expr:
+    """A polynomial that is not a constant. Equal ones are the same object, so `==` means provably equal."""
+
+    __slots__ = ("atom", "ring", "terms")
+
+    def __init__(self, ring: Ring, terms: Terms) -> None:
+        self.ring = ring
+        self.terms = terms
+        (monomial, factor), *others = terms.items()
+        self.atom = ring.atoms[monomial[0]] if len(monomial) == 1 and factor == 1 and not others else None
+        """The atom that this is, if it is nothing more."""
+
+    def __add__(self, other: Dim) -> Dim:
+        terms = dict(self.terms)
+        for monomial, factor in terms_of(other).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return self.ring.polynomial(terms)
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        terms: Terms = {}
+        for left, left_factor in self.terms.items():
+            for right, right_factor in terms_of(other).items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+        return self.ring.polynomial(terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __repr__(self) -> str:
+        def term(monomial: Monomial, factor: int) -> str:
+            names = [f"{self.ring.atoms[number].kind}{number}" for number in monomial]
+            return "*".join(names if factor == 1 and names else [str(factor), *names])
+
+        return " + ".join(term(*pair) for pair in self.terms.items())
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+class Ring:
+    """The atoms and polynomials of one model."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self._atoms: dict[Hashable, Atom] = {}
+        self._polynomials: dict[frozenset[tuple[Monomial, int]], Expr] = {}
+
+    def atom(self, kind: str, operands: tuple[Hashable, ...], low: float = 0, high: float = math.inf) -> Dim:
+        """The same unknown for the same arguments."""
+        atom = self._atoms.get((kind, operands))
+        if atom is None:
+            atom = self._atoms[kind, operands] = Atom(len(self.atoms), kind, operands, low, high)
+            self.atoms.append(atom)
+            atom.dim = self.polynomial({(atom.number,): 1})
+        dim = atom.dim
+        while isinstance(dim, Expr) and dim.atom and dim.atom.dim is not dim:
+            dim = dim.atom.dim
+        return dim
+
+    def polynomial(self, terms: Terms) -> Dim:
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        if not any(terms):
+            return terms.get((), 0)
+        key = frozenset(terms.items())
+        if (known := self._polynomials.get(key)) is not None:
+            return known
+        if len(terms) > _MOST_TERMS or max(map(len, terms)) > _HIGHEST_DEGREE:
+            return self.atom("large", (key,), *bounds(Expr(self, terms)))
+        return self._polynomials.setdefault(key, Expr(self, terms))
+
+
+def terms_of(dim: Dim) -> Terms:
+    return {(): dim} if isinstance(dim, int) else dim.terms
+
+
+def atoms_of(dim: Dim) -> list[Atom]:
+    return [] if isinstance(dim, int) else [dim.ring.atoms[number] for monomial in dim.terms for number in monomial]
+
+
+def as_product(dim: Dim) -> tuple[Monomial, int] | None:
+    """The atoms and the factor of a size that is a single term."""
+    terms = terms_of(dim)
+    return next(iter(terms.items())) if len(terms) == 1 else None
+
+
+def bounds(dim: Dim) -> tuple[float, float]:
+    """The least and the most that `dim` can be."""
+    if isinstance(dim, int):
+        return dim, dim
+    if dim.atom:
+        return dim.atom.low, dim.atom.high
+    least = most = 0.0
+    for monomial, factor in dim.terms.items():
+        low, high = float(factor), float(factor)
+        for atom in map(dim.ring.atoms.__getitem__, monomial):
+            corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
+            low, high = min(corners), max(corners)
+        least, most = least + low, most + high
+    return least, most
+
+
+def at_least(dim: Dim, other: Dim) -> bool:
+    """Whether `dim >= other` always holds."""
+    return bounds(dim if other == 0 else dim - other)[0] >= 0 or bounds(dim)[0] >= bounds(other)[1]
+
+
+def positive(dim: Dim) -> bool:
+    return bounds(dim)[0] > 0
+
+
+def product(dims: Shape) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def static(dims: Shape | None) -> tuple[int, ...] | None:
+    """`dims`, if they are all numbers."""
+    if dims is None or Expr in map(type, dims):
+        return None
+    return dims  # type: ignore[return-value]

@@ -1,0 +1,56 @@
+"""Which of a model's local functions can be inlined, and which are still called."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+import onnx
+import onnx_ir as ir
+
+from fnopt.kernels.signature import signature
+
+MOST_INLINED_NODES = 2_000_000
+"""Calls that nest can describe exponentially many nodes."""
+
+_RUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
+"""A function in one of these is a fallback, and runtimes that have a kernel of its name prefer the kernel."""
+
+
+def inlinable_functions(model: ir.Model) -> dict[ir.OperatorIdentifier, ir.Function]:
+    """The functions whose nodes mean the same under the model's opsets. Adds the opsets that only they import."""
+    found = {}
+    for identifier, function in model.functions.items():
+        if function.domain not in _RUNTIME_DOMAINS and all(
+            _fits(node, function, model) for node in function.all_nodes()
+        ):
+            found[identifier] = function
+            for domain, version in function.opset_imports.items():
+                model.opset_imports.setdefault(domain, version)
+    return found
+
+
+def inlined_size(model: ir.Model) -> int:
+    """How many nodes all the calls would expand to."""
+
+    @functools.cache
+    def size(identifier: ir.OperatorIdentifier) -> int:
+        function = model.functions.get(identifier)
+        return 1 if function is None else 1 + sum(size(node.op_identifier()) for node in function.all_nodes())
+
+    return sum(size(node.op_identifier()) - 1 for node in model.graph.all_nodes()) if model.functions else 0
+
+
+def called_functions(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.OperatorIdentifier]:
+    return [identifier for node in nodes if (identifier := node.op_identifier()) in model.functions]
+
+
+def _fits(node: ir.Node, function: ir.Function, model: ir.Model) -> bool:
+    own = function.opset_imports.get(node.domain)
+    outer = model.opset_imports.get(node.domain, own)
+    if own is None or outer is None or own == outer or node.op_identifier() in model.functions:
+        return True
+    if node.domain or max(own, outer) > onnx.defs.onnx_opset_version():
+        return False
+    first, second = signature(node.op_type, own), signature(node.op_type, outer)
+    return first is not None and second is not None and first.since == second.since

@@ -1,0 +1,100 @@
+"""Deriving each value's type, shape and, for small integer tensors, elements.
+
+Only the main graph's inputs are taken as declared. Each of their dynamic dimensions is an unknown of its own, as
+runtimes do not hold two dimensions of one name to one size.
+"""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from fnopt.graph.constants import MOST_ITEMS, TRACKED
+from fnopt.graph.dims import Shape, static
+from fnopt.graph.inference import compute, control, layout  # noqa: F401 (they fill the table)
+from fnopt.graph.inference.fallback import infer_with_onnx
+from fnopt.graph.inference.items import ITEM_RULES
+from fnopt.graph.inference.table import SHAPE_RULES, Fact, result_type
+from fnopt.graph.nodes import Graph, Node, Value
+from fnopt.graph.sizes import ShapeError
+from fnopt.graph.unpack import Unit
+
+
+class Inference:
+    def __init__(self, unit: Unit, *, typed_inputs: bool = True) -> None:
+        """A function's inputs are not `typed_inputs`: any call may pass anything."""
+        self.unit, self.sizes = unit, unit.sizes
+        self._typed_inputs = typed_inputs
+        self.conflicts: dict[Node, str] = {}
+        """Nodes of the main graph that cannot run, and why."""
+        self.depth = 0
+        """How many subgraphs deep the node is that is being inferred."""
+
+    def bind_inputs(self) -> None:
+        """Give the main graph's inputs their declared shapes, in the light of what has been learned."""
+        graph = self.unit.graph
+        for value in (*graph.inputs, *graph.defaults) if self._typed_inputs else ():
+            assert value.origin is not None
+            declared, shape = value.origin.shape, None
+            if declared is not None and isinstance(value.origin.type, ir.TensorType):
+                shape = tuple(
+                    dim if isinstance(dim, int) and dim >= 0 else self.sizes.unknown(value, axis, self.unit.least_size)
+                    for axis, dim in enumerate(declared)
+                )
+            self.record(value, None, shape)
+
+    def infer_graph(self, graph: Graph) -> None:
+        for node in graph.sort():
+            self.infer(node)
+
+    def infer(self, node: Node, *, learn: bool = True) -> None:
+        """Bring the facts on the outputs of `node` up to date. A node that cannot run becomes opaque.
+
+        Nothing must be learned from a node that may yet be thrown away.
+        """
+        sizes = self.sizes
+        if node.inferred == sizes.version and not node.bodies:
+            return
+        node.inferred = sizes.version
+        facts: list[Fact] = []
+        items = None
+        try:
+            if node.bodies:
+                facts = control.infer_control_flow(node, self)
+            elif node.op:
+                sizes.learning = learn and node.graph.parent is None
+                facts = self._facts(node)
+                if facts and facts[0][0] in TRACKED and node.op in ITEM_RULES and _is_small(facts[0][1]):
+                    items = ITEM_RULES[node.op](node, sizes)
+        except (ValueError, IndexError, ZeroDivisionError) as error:
+            if isinstance(error, ShapeError) and node.graph.parent is None:
+                self.conflicts[node] = str(error)
+            node.op, facts = "", []
+        finally:
+            sizes.learning = False
+        for index, value in enumerate(node.outputs):
+            dtype, shape = facts[index] if index < len(facts) else (None, None)
+            self.record(value, dtype, shape, None if index else items)
+
+    def record(self, value: Value, dtype: ir.DataType | None, shape: Shape | None, items: Shape | None = None) -> None:
+        if dtype is None and value.origin and isinstance(value.origin.type, ir.TensorType) and self._typed_inputs:
+            dtype = value.origin.dtype or None  # runtimes do hold a model to its declared element types
+        if items is None and dtype in TRACKED and _is_small(shape):
+            items = tuple(self.sizes.element(value, index) for index in range(math.prod(static(shape) or ())))
+        if (dtype, shape, items) != (value.dtype, value.shape, value.items):
+            value.dtype, value.shape, value.items = dtype, shape, items
+            for reader, _ in value.uses:
+                reader.inferred = -1
+
+    def _facts(self, node: Node) -> list[Fact]:
+        rule = SHAPE_RULES.get(node.op)
+        if rule is None:
+            return infer_with_onnx(node, self.sizes, self.unit.opset)
+        shapes, dtype = rule(node, self.sizes), result_type(node)
+        return [(dtype, shape) for shape in shapes] if isinstance(shapes, list) else [(dtype, shapes)]
+
+
+def _is_small(shape: Shape | None) -> bool:
+    dims = static(shape)
+    return dims is not None and math.prod(dims) <= MOST_ITEMS

@@ -1,0 +1,148 @@
+"""Shapes of the operators that compute."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fnopt.graph.dims import Dim, Shape
+from fnopt.graph.inference.table import broadcast, normal_axes, replaced, shape_of, unknown_shape
+from fnopt.graph.nodes import ABSENT, Node
+from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY
+from fnopt.graph.sizes import Sizes, is_size
+
+_SAME_SHAPE = (
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
+    *("CastLike", "Clip", "CumSum", "Dropout", "Hardmax", "Identity", "LogSoftmax", "LRN", "RotaryEmbedding"),
+    *("ScatterElements", "ScatterND", "Softmax", "Trilu"),
+)
+
+
+@shape_of(*UNARY, *_SAME_SHAPE)
+def unchanged(node: Node, sizes: Sizes) -> Shape | None:
+    return node.inputs[0].shape
+
+
+# PRelu's slope should not widen the input, but ONNX Runtime lets it.
+@shape_of(*BROADCASTING, "PRelu")
+def elementwise(node: Node, sizes: Sizes) -> Shape | None:
+    result: Shape = ()
+    for value in node.inputs:
+        if value.shape is None:
+            return None
+        result = broadcast(sizes, result, value.shape)
+    return result
+
+
+@shape_of("MatMul", "MatMulInteger")
+def matmul(node: Node, sizes: Sizes) -> Shape | None:
+    left, right = node.inputs[0].shape, node.inputs[1].shape
+    if left is None or right is None:
+        return None
+    sizes.assume_equal(left[-1], right[-2:][0])
+    return broadcast(sizes, left[:-2], right[:-2]) + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
+
+
+@shape_of("Gemm")
+def gemm(node: Node, sizes: Sizes) -> Shape | None:
+    left, right = node.inputs[0].shape, node.inputs[1].shape
+    if left is None or right is None:
+        return None
+    if len(left) != 2:
+        raise ValueError("the rules know Gemm only on matrices")
+    rows, inner = left[::-1] if node.attrs["transA"] else left
+    other_inner, columns = right[::-1] if node.attrs["transB"] else right
+    sizes.assume_equal(inner, other_inner)
+    return rows, columns
+
+
+def reduced_axes(node: Node) -> list[int] | None:
+    rank, axes = node.inputs[0].rank, node.ints("axes")
+    if rank is None or axes is None:
+        return None
+    return sorted(normal_axes(axes or range(0 if node.attrs.get("noop_with_empty_axes") else rank), rank))
+
+
+@shape_of(*REDUCTIONS)
+def reduction(node: Node, sizes: Sizes) -> Shape | None:
+    dims, axes, keep = node.inputs[0].shape, reduced_axes(node), node.attrs["keepdims"]
+    if dims is None or axes is None:
+        return unknown_shape(node, sizes, node.inputs[0].rank) if keep else None
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(dims) if keep or axis not in axes)
+
+
+@shape_of("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(node: Node, sizes: Sizes) -> Shape | None:
+    dims = node.inputs[0].shape
+    return None if dims is None else dims[:2] + (1,) * (len(dims) - 2)
+
+
+@shape_of("Conv", "ConvInteger", "ConvTranspose", "AveragePool", "MaxPool", "LpPool")
+def windowed(node: Node, sizes: Sizes) -> Shape | None:
+    dims, weights, attrs = node.inputs[0].shape, node.input(1).shape, node.attrs
+    is_pool = node.op.endswith("Pool")
+    if dims is None or (weights is None and not is_pool):
+        return unknown_shape(node, sizes, node.inputs[0].rank or node.input(1).rank)
+    if weights is None:
+        channels, window = dims[1], attrs["kernel_shape"]
+    else:
+        channels, window = weights[1] * attrs["group"] if node.op == "ConvTranspose" else weights[0], weights[2:]
+    count = len(dims) - 2
+    strides, dilations = attrs.get("strides") or (1,) * count, attrs.get("dilations") or (1,) * count
+    pads = attrs.get("pads") or (0,) * 2 * count
+    result = [dims[0], channels]
+    for axis, (dim, width, stride, dilation) in enumerate(zip(dims[2:], window, strides, dilations, strict=True)):
+        reach, padding = (width - 1) * dilation + 1, (pads[axis], pads[count + axis])
+        length: Dim | None = None
+        if attrs["auto_pad"] in ("NOTSET", "VALID") and (attrs["auto_pad"] == "NOTSET" or not any(pads)):
+            if node.op != "ConvTranspose":
+                length = _window_count(node, sizes, dim, reach, stride, padding)
+            elif "output_shape" not in attrs:
+                length = (dim - 1) * stride + reach - sum(padding) + attrs.get("output_padding", (0,) * count)[axis]
+        elif attrs["auto_pad"].startswith("SAME") and node.op != "ConvTranspose" and dilation == 1:
+            length = None if attrs.get("ceil_mode") else sizes.floor_divide(dim + (stride - 1), stride)
+        result.append(sizes.unknown(node.output, axis + 2) if length is None else length)
+    return tuple(result)
+
+
+def _window_count(node: Node, sizes: Sizes, dim: Dim, reach: Dim, stride: int, padding: tuple[int, int]) -> Dim | None:
+    room = dim + sum(padding) - reach
+    if isinstance(room, int) and room < 0:
+        raise ValueError("the window is larger than the input")
+    # A pool's window may overhang a small input, and runtimes differ in how they then round.
+    if node.op.endswith("Pool") and not isinstance(room, int) and (stride > 1 or node.attrs.get("ceil_mode")):
+        return sizes.atom("size", (room, stride, padding, node.op, node.attrs.get("ceil_mode")))
+    if not node.attrs.get("ceil_mode"):
+        return sizes.floor_divide(room, stride) + 1
+    assert isinstance(room, int)
+    steps = -(-room // stride)
+    # Opsets differ on whether a last window counts that starts in the padding.
+    return steps + 1 if isinstance(dim, int) and steps * stride < dim + padding[0] else None
+
+
+@shape_of("Resize", "Upsample")
+def resize(node: Node, sizes: Sizes) -> Shape | None:
+    source, wanted, scales = node.inputs[0].shape, node.dims("sizes"), node.operand("scales")
+    result = unknown_shape(node, sizes, node.inputs[0].rank)
+    if source is None or result is None or node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return result
+    axes = normal_axes(node.attrs.get("axes") or range(len(source)), len(source))
+    lengths: list[Dim | None] = [None] * len(axes)
+    if wanted:
+        lengths = [dim if is_size(dim) else None for dim in wanted]
+    elif node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize" and wanted is not None:
+        if scales is ABSENT or scales.tensor is not None:
+            factors = node.attrs.get("scales", ()) if scales is ABSENT else scales.array().tolist()
+            lengths = [_scaled(source[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
+    for axis, length in zip(axes, lengths, strict=True):
+        source = replaced(source, axis, result[axis] if length is None else length)
+    return source
+
+
+def _scaled(dim: Dim, factor: float) -> Dim | None:
+    if factor.is_integer():
+        return dim * int(factor)
+    if isinstance(dim, int) and math.floor(dim * factor) == math.floor(np.float32(dim) * np.float32(factor)):
+        return math.floor(dim * factor)  # in whichever precision the runtime multiplies
+    return None

@@ -1,0 +1,238 @@
+"""Values, nodes and graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from fnopt.graph.dims import Shape, static
+from fnopt.kernels.signature import Signature
+from fnopt.model.weights import LARGE, Array
+
+
+class Value:
+    """A tensor or other value, with all that is known of it on every input that the model accepts."""
+
+    __slots__ = ("_array", "dtype", "graph", "items", "name", "origin", "producer", "shape", "tensor", "uses")
+
+    def __init__(self, producer: Node | None = None, origin: ir.Value | None = None) -> None:
+        self.producer = producer
+        self.origin = origin
+        """The value of the source model that this one stands for."""
+        self.name = origin.name if origin else None
+        self.graph: Graph | None = None
+        """The graph that this is an input or a fixed initializer of. Constants belong to none."""
+        self.uses: dict[tuple[Node, int], None] = {}
+        self.dtype: ir.DataType | None = None
+        """None if it is unknown, or if this is no tensor."""
+        self.shape: Shape | None = None
+        self.items: Shape | None = None
+        """The elements of a small tensor of integers or booleans, flattened."""
+        self.tensor: ir.TensorProtocol | None = None
+        """The data of a constant."""
+        self._array: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}, {self.dtype}, {self.shape})"
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.tensor is None else self.tensor.nbytes
+
+    def array(self) -> Array:
+        """The data of a constant. A large one is read or computed anew on each call."""
+        if self._array is not None:
+            return self._array
+        assert self.tensor is not None
+        array = self.tensor.numpy()
+        if array.nbytes < LARGE:
+            self._array = array
+        return array
+
+    def scalar(self) -> Any:
+        """The one element of a constant, whatever its rank, or else None."""
+        if self.tensor is None or self.shape is None or any(dim != 1 for dim in self.shape):
+            return None
+        return self.array().item()
+
+    def reader(self) -> Node | None:
+        """The node that reads this value, if it is read once, and in the graph that computes it."""
+        if len(self.uses) != 1 or self.producer is None:
+            return None
+        ((node, _),) = self.uses
+        return node if node.graph is self.producer.graph else None
+
+    def made_by(self, *ops: str) -> Node | None:
+        """The producer, if it is one of `ops`."""
+        producer = self.producer
+        return producer if producer is not None and producer.op in ops else None
+
+    def only_from(self, *ops: str) -> Node | None:
+        """The producer, if it is one of `ops` and would die with this value's one reader."""
+        producer = self.producer
+        return producer if producer is not None and producer.op in ops and self.reader() else None
+
+
+ABSENT = Value()
+"""Stands for an optional input that is left out."""
+
+UNLISTED = -1
+"""Marks a node that is new to its graph, so that a sweep in progress would not come by."""
+
+
+class Node:
+    """An operation. Only its inputs ever change: a rule builds new nodes rather than editing one."""
+
+    __slots__ = (
+        "alive",
+        "attributes",
+        "attrs",
+        "bodies",
+        "graph",
+        "inferred",
+        "inputs",
+        "name",
+        "op",
+        "origin",
+        "outputs",
+        "position",
+        "signature",
+        "swept",
+    )
+
+    def __init__(
+        self, graph: Graph, signature: Signature | None, inputs: Sequence[Value], attrs: dict[str, Any], position: int
+    ) -> None:
+        self.graph = graph
+        self.signature = signature
+        self.op = signature.op if signature else ""
+        """The standard operator, or "" for a node that no rule may touch or look through."""
+        self.inputs = list(inputs)
+        self.outputs: list[Value] = []
+        self.attrs = attrs
+        """The attributes' values, defaults included."""
+        self.attributes: Sequence[ir.Attr] = ()
+        """The attributes as they are to be written."""
+        self.bodies: dict[str, list[Graph]] = {}
+        self.position = position
+        """Never less than that of a node that this one depends on."""
+        self.name: str | None = None
+        self.origin: ir.Node | None = None
+        """The node of the source model that this one is, or replaces."""
+        self.alive = True
+        self.inferred = -1
+        """The version of the knowledge about sizes that the outputs' shapes rest on; -1 once an input has changed."""
+        self.swept = UNLISTED
+        """The last sweep of the driver that came by."""
+        for index, value in enumerate(self.inputs):
+            if value is not ABSENT:
+                value.uses[self, index] = None
+
+    def __repr__(self) -> str:
+        return f"Node({self.op or 'opaque'}, {self.name!r})"
+
+    @property
+    def op_type(self) -> str:
+        """The operator's name, also where the node is opaque."""
+        return self.signature.op if self.signature else self.origin.op_type if self.origin else ""
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    def input(self, index: int) -> Value:
+        return self.inputs[index] if index < len(self.inputs) else ABSENT
+
+    def operand(self, name: str) -> Value:
+        """The input that the specification calls `name`."""
+        assert self.signature is not None
+        return self.input(self.signature.inputs.get(name, len(self.inputs)))
+
+    def dims(self, name: str) -> Shape | None:
+        """A list of integers that is an attribute in some opsets and an input in others: () if absent, None if unknown."""
+        if name in self.attrs:
+            return tuple(self.attrs[name])
+        value = self.operand(name)
+        if value.items is None and value.tensor is not None:
+            return tuple(value.array().ravel().tolist())
+        return () if value is ABSENT else value.items
+
+    def ints(self, name: str) -> tuple[int, ...] | None:
+        """Like `dims`, but None unless they are all numbers."""
+        return static(self.dims(name))
+
+    def subgraphs(self) -> Iterator[Graph]:
+        for graphs in self.bodies.values():
+            yield from graphs
+
+
+class Graph:
+    """A main graph, a subgraph or a function's body."""
+
+    def __init__(self, origin: ir.Graph | None, parent: Graph | None) -> None:
+        self.origin = origin
+        self.parent = parent
+        self.inputs: list[Value] = []
+        self.defaults: list[Value] = []
+        """Initializers that are not constants: a caller or a training step may replace them."""
+        self.nodes: list[Node] = []
+        """In no particular order, and with dead ones among them."""
+        self.result = Node(self, None, (), {}, 0)
+        """Reads the graph's outputs, and after them all else that must survive, so that rules need no case for them."""
+        self.output_count = 0
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.result.inputs[: self.output_count]
+
+    def encloses(self, other: Graph | None) -> bool:
+        """Whether `other` is this graph or lies within it."""
+        while other is not None and other is not self:
+            other = other.parent
+        return other is self
+
+    def sort(self) -> list[Node]:
+        """Drop the dead nodes, put each of the others after those that it depends on, and return them."""
+        ordered: list[Node] = []
+        seen: set[Node] = set()
+        for root in sorted((node for node in self.nodes if node.alive), key=lambda node: node.position):
+            if root in seen:
+                continue
+            seen.add(root)
+            stack = [(root, _reads(root))]
+            while stack:
+                node, reads = stack[-1]
+                for value in reads:
+                    producer = value.producer
+                    if producer is not None and producer not in seen and producer.graph is self:
+                        seen.add(producer)
+                        stack.append((producer, _reads(producer)))
+                        break
+                else:
+                    ordered.append(node)
+                    stack.pop()
+        self.nodes = ordered
+        return list(ordered)
+
+    def walk(self) -> Iterator[Node]:
+        """The live nodes, those of subgraphs included."""
+        for node in self.nodes:
+            if node.alive:
+                yield node
+                if node.bodies:
+                    for body in node.subgraphs():
+                        yield from body.walk()
+
+
+def _reads(node: Node) -> Iterator[Value]:
+    if not node.bodies:
+        return iter(node.inputs)
+    inner = (inner for body in node.subgraphs() for inner in (*body.walk(), body.result))
+    results = (nested.result for body in node.subgraphs() for inner in body.walk() for nested in inner.subgraphs())
+    return (value for reader in (node, *inner, *results) for value in reader.inputs)

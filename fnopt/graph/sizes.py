@@ -1,0 +1,239 @@
+"""Operations on sizes, and what can be learned about sizes from the fact that a model runs.
+
+A node of the main graph runs on every input, so whatever it demands of its operands' sizes holds for every input that
+the model accepts: a MatMul's inner sizes are equal, and the sizes beside a Reshape's -1 are not zero. Such knowledge
+is kept here, and makes shapes simpler when they are next inferred.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+from fractions import Fraction
+from typing import cast
+
+from fnopt.graph.dims import Atom, Dim, Expr, Monomial, Ring, as_product, at_least, atoms_of, bounds, positive, terms_of
+
+
+class ShapeError(ValueError):
+    """The node cannot run on operands of these shapes."""
+
+
+class Sizes(Ring):
+    def __init__(self) -> None:
+        super().__init__()
+        self.learning = False
+        """On while inferring a node that runs on every input."""
+        self.version = 0
+        """Rises with each thing learned."""
+        self._whole_multiples: dict[tuple[Monomial, Monomial], Fraction] = {}
+
+    def unknown(self, owner: Hashable, axis: int, least: int = 0) -> Dim:
+        return self.atom("size", (owner, axis), least)
+
+    def element(self, owner: Hashable, index: int) -> Dim:
+        """An integer in a tensor of data. Unlike a size it may overflow, so no arithmetic is done on it."""
+        return self.atom("element", (owner, index), -math.inf)
+
+    def minimum(self, a: Dim, b: Dim) -> Dim:
+        if at_least(a, b) or _is(b, "min", a) or _is(a, "max", b):
+            return b
+        if at_least(b, a) or _is(a, "min", b) or _is(b, "max", a):
+            return a
+        return self._symmetric("min", {a, b}, *map(min, bounds(a), bounds(b)))
+
+    def maximum(self, a: Dim, b: Dim) -> Dim:
+        smaller = self.minimum(a, b)
+        if smaller in (a, b):
+            return b if smaller == a else a
+        return self._symmetric("max", {a, b}, *map(max, bounds(a), bounds(b)))
+
+    def floor_divide(self, dim: Dim, divisor: int) -> Dim:
+        """`dim // divisor`, for a positive divisor."""
+        terms = terms_of(dim)
+        whole = self.polynomial({m: factor // divisor for m, factor in terms.items() if not m or not factor % divisor})
+        rest = dim - whole * divisor
+        if isinstance(rest, int):
+            return whole
+        low, high = (bound // divisor if math.isfinite(bound) else bound for bound in bounds(rest))
+        return whole + self.atom("floor", (rest, divisor), low, high)
+
+    def broadcast(self, a: Dim, b: Dim) -> Dim:
+        """The size along an axis on which `a` meets `b`."""
+        if a == b or b == 1:
+            return a
+        if a == 1:
+            return b
+        if not _may_be_one(a) and not _may_be_one(b):
+            self.assume_equal(a, b)
+            return b if isinstance(b, int) else a
+        if not _may_be_one(a) or not _may_be_one(b):
+            return b if _may_be_one(a) else a
+        members = _members(a) | _members(b)
+        # A table cut to min(length, 512) rows meets `length` only where the two are equal.
+        members -= {cut for cut in members for whole in members if _is(cut, "min", whole) and _cut_above_one(cut)}
+        if len(members) == 1:
+            return members.pop()
+        return self._symmetric("broadcast", members, 1 if all(map(positive, members)) else 0, math.inf)
+
+    def zero_copies(self, wanted: Dim, copied: Dim) -> Dim:
+        """The size that Reshape makes of `wanted` when a zero means `copied`."""
+        if wanted == 0:
+            return copied
+        if wanted == copied or positive(wanted) or _vanishes_with(copied, wanted):
+            return wanted
+        return self.atom("copy", (wanted, copied), 1 if positive(copied) else 0)
+
+    def quotient(self, dividend: Dim, divisor: Dim) -> Dim:
+        """`dividend / divisor`, where the node demands that it is whole."""
+        if isinstance(dividend, int) and isinstance(divisor, int):
+            if not divisor or dividend % divisor:
+                raise ShapeError(f"{dividend} elements do not make rows of {divisor}")
+            return dividend // divisor
+        exact = self.exact_quotient(dividend, divisor)
+        if exact is not None:
+            return exact
+        above, below = as_product(dividend), as_product(divisor)
+        if not (above and below):
+            return self.atom("quotient", (dividend, divisor), positive(dividend))
+        ratio, factor = _cancel(above[0], below[0]), Fraction(above[1], below[1])
+        # The unit is the least multiple of the ratio that is known to be whole, so that 8s/t is seen to be 4 * (2s/t).
+        known = Fraction(1) if self._covers(*ratio) else self._whole_multiples.get(ratio, factor)
+        unit = Fraction(math.gcd(known.numerator, factor.numerator), math.lcm(known.denominator, factor.denominator))
+        if self.learning:
+            self.version += unit != known
+            self._whole_multiples[ratio] = unit
+        numerator = self.polynomial({ratio[0]: unit.numerator})
+        denominator = self.polynomial({ratio[1]: unit.denominator})
+        return self.atom("quotient", (numerator, denominator), positive(numerator)) * int(factor / unit)
+
+    def exact_quotient(self, dividend: Dim, divisor: Dim) -> Dim | None:
+        """The polynomial that gives `dividend` when multiplied by `divisor`, if one is found."""
+        if divisor == 0:
+            return None
+        quotient: Dim = 0
+        leading, leading_factor = max(terms_of(divisor).items(), key=_by_degree)
+        for _ in range(len(terms_of(dividend)) + 1):
+            if dividend == 0:
+                return quotient
+            monomial, factor = max(terms_of(dividend).items(), key=_by_degree)
+            left, unmatched = _cancel(monomial, leading)
+            if unmatched or factor % leading_factor:
+                return None
+            step = self.polynomial({left: factor // leading_factor})
+            quotient, dividend = quotient + step, dividend - step * divisor
+        return None
+
+    def assume_positive(self, dim: Dim) -> None:
+        """Note that the size `dim` is not zero."""
+        if not self.learning or not as_product(dim):
+            return
+        for atom in atoms_of(dim):
+            if atom.low == 0:
+                atom.low = 1
+                self.version += 1
+                for operand in _operands_that_zero(atom):
+                    self.assume_positive(operand)
+
+    def assume_equal(self, a: Dim, b: Dim) -> None:
+        if a == b:
+            return
+        difference = a - b
+        if isinstance(difference, int):
+            raise ShapeError(f"the sizes {a} and {b} differ")
+        if not self.learning:
+            return
+        left, right = as_product(a), as_product(b)
+        if left and right and (positive(a) or positive(b)):
+            self.assume_positive(a)
+            self.assume_positive(b)
+            above, below = _cancel(left[0], right[0])
+            difference = self.polynomial({above: left[1]}) - self.polynomial({below: right[1]})
+        self._solve(difference)
+
+    def _solve(self, zero: Dim) -> None:
+        """Express the youngest atom by the others, if `zero == 0` allows it. Going by age rules out cycles."""
+        atom = max(atoms_of(zero), key=lambda atom: atom.number, default=None)
+        if atom is None or atom.kind == "element":
+            return
+        itself = self.polynomial({(atom.number,): 1})
+        factor = terms_of(zero).get((atom.number,), 0)
+        solution = self.exact_quotient(itself * factor - zero, factor)
+        if solution is None or atom.dim is not itself or any(a.number >= atom.number for a in atoms_of(solution)):
+            return
+        atom.dim = solution
+        self.version += 1
+        if atom.low > 0:
+            self.assume_positive(solution)
+        if atom.kind == "quotient":
+            dividend, divisor = _dims(atom)
+            self.assume_equal(dividend, divisor * solution)
+
+    def _symmetric(self, kind: str, operands: set[Dim], low: float, high: float) -> Dim:
+        dim = self.atom(kind, tuple(sorted(operands, key=lambda dim: sorted(terms_of(dim).items()))), low, high)
+        if isinstance(dim, Expr) and dim.atom:
+            dim.atom.low = max(dim.atom.low, low)  # more may be known of its operands by now
+        return dim
+
+    def _covers(self, above: Monomial, below: Monomial) -> bool:
+        """Whether each size below was broadcast into one above, and so divides it."""
+        spare = [_members(self.polynomial({(number,): 1})) for number in above]
+        for number in below:
+            wanted = _members(self.polynomial({(number,): 1}))
+            if (match := next((members for members in spare if members >= wanted), None)) is None:
+                return False
+            spare.remove(match)
+        return True
+
+
+def is_size(dim: Dim) -> bool:
+    """Whether `dim` is made of sizes alone, rather than of a tensor's data."""
+    return isinstance(dim, int) or all(atom.kind != "element" for atom in atoms_of(dim))
+
+
+def _dims(atom: Atom) -> tuple[Dim, ...]:
+    return cast(tuple[Dim, ...], atom.operands)
+
+
+def _is(dim: Dim, kind: str, operand: Dim) -> bool:
+    return isinstance(dim, Expr) and dim.atom is not None and dim.atom.kind == kind and operand in dim.atom.operands
+
+
+def _members(dim: Dim) -> set[Dim]:
+    return set(_dims(dim.atom)) if isinstance(dim, Expr) and dim.atom and dim.atom.kind == "broadcast" else {dim}
+
+
+def _cut_above_one(cut: Dim) -> bool:
+    return any(isinstance(limit, int) and limit > 1 for limit in atoms_of(cut)[0].operands)
+
+
+def _may_be_one(dim: Dim) -> bool:
+    low, high = bounds(dim)
+    terms = terms_of(dim)
+    step = math.gcd(*(factor for monomial, factor in terms.items() if monomial))
+    return low <= 1 <= high and (not step or (1 - terms.get((), 0)) % step == 0)
+
+
+def _operands_that_zero(atom: Atom) -> tuple[Dim, ...]:
+    """The operands of which any one, being zero, makes `atom` zero."""
+    if atom.kind in ("broadcast", "min"):
+        return _dims(atom)
+    return _dims(atom)[:1] if atom.kind in ("quotient", "floor") else ()
+
+
+def _vanishes_with(dim: Dim, other: Dim) -> bool:
+    """Whether `dim` is zero whenever `other` is."""
+    if not (as_product(dim) and as_product(other)):
+        return False
+    zeroing = {atom.dim for atom in atoms_of(dim)}.union(*map(_operands_that_zero, atoms_of(dim)))
+    return all(atom.low > 0 or atom.dim in zeroing for atom in atoms_of(other))
+
+
+def _cancel(above: Monomial, below: Monomial) -> tuple[Monomial, Monomial]:
+    top, bottom = Counter(above), Counter(below)
+    return tuple((top - bottom).elements()), tuple((bottom - top).elements())
+
+
+def _by_degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
+    return len(term[0]), term[0][::-1]
