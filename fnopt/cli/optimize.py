@@ -1,0 +1,119 @@
+"""fnopt optimize"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fnopt
+from fnopt.cli import parsing, tables
+from fnopt.cli.terminal import Progress, reporting_errors
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Lets several shapes follow one --input-shape, as other optimizers do."""
+        words: list[str] = []
+        for word in args:
+            is_another = words[-2:-1] == ["--input-shape"] and parsing.is_named_shape(word)
+            words += ["--input-shape", word] if is_another else [word]
+        return super().parse_args(ctx, words)
+
+
+@click.command("optimize", cls=_Command)
+@click.argument("source", type=click.Path(readable=False))
+@click.option(
+    "-o",
+    "--output",
+    "target",
+    type=click.Path(readable=False, path_type=Path),
+    help="The file or folder to write to.  [default: NAME.opt.onnx, beside SOURCE]",
+)
+@click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME:SHAPE",
+    callback=parsing.parse_shapes,
+    help="Fix an input's shape, as in x:1,3,224,224 or x=1x3x224x224.",
+)
+@click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=SIZE",
+    callback=parsing.parse_sizes,
+    help="Fix a named dimension in every input that has it.",
+)
+@click.option(
+    "--outputs", multiple=True, metavar="NAMES", callback=parsing.parse_names, help="Make these tensors the outputs."
+)
+@click.option("--freeze-defaults", is_flag=True, help="Make constants of the inputs that have a default.")
+@click.option("--opset", type=int, help="First raise the model to this opset, which has more fused operators.")
+@click.option("--pass", "pass_name", metavar="NAME", help="The pass to run.  [default: $FNOPT_PASS, or standard]")
+@click.option(
+    "--option",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parsing.parse_options,
+    help="Set an option of the pass.",
+)
+@click.option("--skip", multiple=True, metavar="RULE", callback=parsing.parse_names, help="Do not apply this rule.")
+@click.option("--keep-functions", is_flag=True, help="Optimize local functions in place rather than inline them.")
+@click.option(
+    "--on-error",
+    type=click.Choice(["raise", "keep"]),
+    default="raise",
+    help="With keep, write the model unoptimized if the pass fails.",
+)
+@click.option(
+    "--external-data/--inline",
+    default=None,
+    help="Put the weights in a data file, or in the model file.  [default: as in SOURCE]",
+)
+@click.option("--explain", is_flag=True, help="List the rules that fired and the operators that are left.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings.")
+def command(
+    source: str,
+    target: Path | None,
+    outputs: list[str],
+    pass_name: str | None,
+    options: dict[str, Any],
+    skip: list[str],
+    keep_functions: bool,
+    external_data: bool | None,
+    explain: bool,
+    as_json: bool,
+    quiet: bool,
+    **keywords: Any,
+) -> None:
+    """Optimize the ONNX model SOURCE."""
+    options |= {key: value for key, value in (("skip", skip), ("keep_functions", keep_functions)) if value}
+    with reporting_errors(), Progress("Optimizing", wanted=not quiet) as progress:
+        path = _target_path(Path(source), target)
+        if pass_name is not None:
+            fnopt.global_registry().load(pass_name)
+        result = fnopt.optimize(source, outputs=outputs or None, options=options, **keywords)
+        result.save(path, external_data=external_data, progress=progress.writing)
+    if as_json:
+        click.echo(json.dumps(result.report.to_dict(), indent=2))
+    elif not quiet:
+        click.echo("\n".join([*(tables.explanation(result.report) if explain else ()), *tables.summary(result.report)]))
+
+
+def _target_path(source: Path, target: Path | None) -> Path:
+    """Checked before the work is done, rather than after."""
+    if target is None:
+        return source.parent / f"{source.stem}.opt.onnx"
+    if target.is_dir():
+        target /= source.name
+        if source.is_file() and target.exists() and target.samefile(source):
+            raise fnopt.UsageError(f"this would replace {source}; to do that, give -o the file's own name")
+    if not target.parent.is_dir():
+        raise fnopt.SaveError(f"{target}: the folder {target.parent} does not exist")
+    return target

@@ -1,0 +1,76 @@
+"""The spellings of shapes, sizes and options that people type."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+_DIM = r"(?:-1|\d+|\?|[A-Za-z_]\w*)"
+_BETWEEN_DIMS = r"(?:\s*,\s*|(?<=[\d?])[xX\u00d7*])"
+_DIMS = rf"{_DIM}(?:{_BETWEEN_DIMS}{_DIM})*"
+_SHAPE = rf"(?:\[\s*(?:{_DIMS})?\s*\]|\(\s*(?:{_DIMS},?)?\s*\)|{_DIMS})"
+_NAMED_SHAPE = rf"(.+?)\s*(?:[:=]\s*|(?=\[))({_SHAPE})(?:[\s;,]+|\Z)"
+_BARE_SHAPE = rf"(?=.*\d){_SHAPE}"
+
+Shape = list[int | str | None]
+
+
+def parse_shapes(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> dict[str, Shape]:
+    """`x:1,3,224,224`, `x=1x3x224x224`, `input:0:[1,3]`, several of those in one word, or a shape with no name."""
+    shapes: dict[str, Shape] = {}
+    for text in map(str.strip, texts):
+        found = [("", text)] if re.fullmatch(_BARE_SHAPE, text) else _named_shapes(text)
+        if not found:
+            raise click.BadParameter(f"{text!r} is not a shape: write NAME:1,3,224,224 or NAME=1x3x224x224")
+        for name, shape in found:
+            dims = [_dim(dim) for dim in re.findall(r"-1|\d+|\?|(?<![\d?])[A-Za-z_]\w*", shape)]
+            if shapes.setdefault(name, dims) != dims:
+                raise click.BadParameter(f"{name!r} is given two shapes")
+    return shapes
+
+
+def is_named_shape(text: str) -> bool:
+    return not text.startswith("-") and bool(_named_shapes(text))
+
+
+def parse_sizes(context: click.Context, option: click.Parameter, texts: Iterable[str]) -> dict[str, int]:
+    """`batch=1` or `batch:1`, alone or with commas between."""
+    sizes = {}
+    for text in texts:
+        for entry in re.split(r"(?<=\d)[,;]\s*(?=[^,;]*[:=])", text.strip()):
+            if not (match := re.fullmatch(r"(.+?)\s*[:=]\s*(\d+)", entry)):
+                raise click.BadParameter(f"{entry!r} is not NAME=SIZE")
+            sizes[match[1]] = int(match[2])
+    return sizes
+
+
+def parse_options(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> dict[str, Any]:
+    """A value that is JSON, such as `3`, `true` or `[1, 2]`, is taken as that, and any other as a string."""
+    options = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{text!r} is not KEY=VALUE")
+        try:
+            options[key] = json.loads(value.lower() if value in ("True", "False") else value)
+        except ValueError:
+            options[key] = value
+    return options
+
+
+def parse_names(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> list[str]:
+    """Names with commas between. A comma within a name is written `\\,`."""
+    return [name.strip().replace("\\,", ",") for text in texts for name in re.split(r"(?<!\\),", text)]
+
+
+def _named_shapes(text: str) -> list[tuple[str, str]]:
+    matches = list(re.finditer(_NAMED_SHAPE, text))
+    return [(match[1], match[2]) for match in matches] if matches and matches[-1].end() == len(text) else []
+
+
+def _dim(text: str) -> int | str | None:
+    return None if text in ("-1", "?", "None") else int(text) if text.isdecimal() else text

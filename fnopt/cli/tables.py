@@ -1,0 +1,59 @@
+"""A report as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from fnopt.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from fnopt import Report
+
+_MOST_OPERATORS = 12
+
+Row = Sequence[object]
+
+
+def summary(report: Report) -> Iterator[str]:
+    """The operators that changed most, the totals, and whatever the user should know."""
+    before, after, saved = report.before.operators, report.after.operators, report.saved
+    assert saved is not None
+    changed = [op for op in before | after if before.get(op) != after.get(op)]
+    changed.sort(key=lambda op: -abs(before.get(op, 0) - after.get(op, 0)))
+    shown = changed[:_MOST_OPERATORS]
+    rows: list[Row] = [("", "before", "after"), *((op, before.get(op, 0), after.get(op, 0)) for op in shown)]
+    others = [sum(count for op, count in counts.items() if op not in shown) for counts in (before, after)]
+    if shown and any(others):
+        rows.append(("other operators", *others))
+    rows.append(("Nodes", report.before.nodes, report.after.nodes))
+    if report.before.opset != report.after.opset:
+        rows.append(("Opset", report.before.opset, report.after.opset))
+    rows.append(("Size", _size(report.source_bytes or 0), _size(saved.bytes)))
+    yield from _table(rows)
+    files = " and ".join(str(path) for path in (saved.path, saved.data_path) if path)
+    yield printable(f"Wrote {files} in {report.seconds:.2f} s, with the pass {report.pass_name or 'none'}.")
+    for path in saved.superseded:
+        yield printable(f"Note: {path} is superseded. Delete it if no other model reads it.")
+    for note in report.notes:
+        yield printable(f"Note: {note}")
+
+
+def explanation(report: Report) -> Iterator[str]:
+    """Which rules fired, and what is left."""
+    yield from _table([("Rule", "fired"), *report.rule_hits.items()]) if report.rule_hits else ["No rule fired."]
+    yield ""
+    yield from _table([("Operator", "left"), *report.after.operators.items()])
+    yield ""
+
+
+def _table(rows: Sequence[Row]) -> Iterator[str]:
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+
+
+def _size(count: int) -> str:
+    unit, scale = next((u, s) for u, s in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 0)) if count >= s)
+    return f"{count / scale:.1f} {unit}" if scale else f"{count} B"

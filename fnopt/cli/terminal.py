@@ -1,0 +1,67 @@
+"""Errors, warnings and progress, which go to standard error."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+
+import click
+
+import fnopt
+
+_QUIET_SECONDS, _REDRAW_SECONDS = 0.5, 0.1
+
+
+def printable(text: str) -> str:
+    """Names come from models, and must not be able to move the cursor or start a new line."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Turns fnopt's errors and warnings into one line each, and errors into the exit status."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {printable(str(message))}", err=True)
+        try:
+            yield
+        except fnopt.Error as error:
+            failure = click.ClickException(printable(str(error)))
+            failure.exit_code = 2 if isinstance(error, fnopt.UsageError | fnopt.UnknownPassError) else 1  # type: ignore[misc]
+            raise failure from error
+
+
+class Progress:
+    """One line that shows the present step. It appears only on a terminal, and only once the work has taken a while."""
+
+    def __init__(self, step: str, *, wanted: bool) -> None:
+        self._state = step, 0, 0
+        self._done = threading.Event()
+        self._painter = threading.Thread(target=self._paint, daemon=True) if wanted and sys.stderr.isatty() else None
+
+    def __enter__(self) -> Progress:
+        if self._painter:
+            self._painter.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        if self._painter:
+            self._painter.join()
+
+    def writing(self, written: int, total: int) -> None:
+        self._state = "Writing", written, total
+
+    def _paint(self) -> None:
+        if self._done.wait(_QUIET_SECONDS):
+            return
+        from tqdm import tqdm
+
+        with tqdm(desc=self._state[0], bar_format="{desc}: {elapsed}", leave=False, unit="B", unit_scale=True) as bar:
+            while not self._done.wait(_REDRAW_SECONDS):
+                bar.desc, bar.n, total = self._state
+                if total:
+                    bar.total, bar.bar_format = total, "{l_bar}{bar}| {n_fmt}B of {total_fmt}B, {elapsed}"
+                bar.refresh()

@@ -1,0 +1,1 @@
+"""The jobs that users ask for. This is the only package that joins the others."""

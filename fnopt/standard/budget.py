@@ -1,0 +1,69 @@
+"""What a rewrite costs in nodes and bytes, and how many bytes there are to spend."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.model.weights import Stored, Weight
+
+_NODE_BYTES = 24
+"""About the least that a node takes in a file."""
+_LEAST_ALLOWANCE, _GROWTH_PERCENT = 512, 1
+
+
+class Budget:
+    """New constants are paid for by those that they replace, or else out of one small allowance for the model."""
+
+    def __init__(self, weight_bytes: int) -> None:
+        self._allowance = max(_LEAST_ALLOWANCE, weight_bytes * _GROWTH_PERCENT // 100)
+
+    def admits(self, added: Sequence[Node], replacements: Mapping[Value, Value], must_shrink: bool) -> bool:
+        """Whether a rewrite is affordable. If it is, it is charged."""
+        fresh = set(added)
+        used = {*replacements.values(), *(value for node in added for value in node.inputs)}
+        constants = (v for v in used if v.tensor is not None and all(reader in fresh for reader, _ in v.uses))
+        cost = sum(map(_file_bytes, constants))
+        if cost <= _NODE_BYTES and not must_shrink:
+            return True
+        dying, freed = _dying(replacements)
+        if must_shrink and len(added) >= dying:
+            return False
+        cost -= freed + (dying - len(added)) * _NODE_BYTES
+        if cost > self._allowance:
+            return False
+        self._allowance -= max(cost, 0)
+        return True
+
+
+def _dying(replacements: Mapping[Value, Value]) -> tuple[int, int]:
+    """How many nodes, and how many bytes of constants, nothing would need after the replacements."""
+    lost = Counter({old: len(old.uses) for old in replacements})
+    for old, new in replacements.items():
+        lost[new] -= len(old.uses)
+    unread, dead, freed = list(replacements), set(), 0
+    while unread:
+        value = unread.pop()
+        freed += _file_bytes(value)
+        node = value.producer
+        if node is None or node in dead or any(lost[output] < len(output.uses) for output in node.outputs):
+            continue
+        dead.add(node)
+        for operand in node.inputs:
+            lost[operand] += 1
+            if operand is not ABSENT and lost[operand] == len(operand.uses):
+                unread.append(operand)
+    return len(dead), freed
+
+
+def _file_bytes(value: Value) -> int:
+    """Integers that are stored as varints take less room than their type suggests."""
+    tensor = value.tensor
+    if isinstance(tensor, Weight) and isinstance(tensor.data, Stored):
+        return tensor.data.length
+    if isinstance(tensor, ir.TensorProtoTensor):
+        return min(tensor.raw.ByteSize(), tensor.nbytes)
+    return value.nbytes

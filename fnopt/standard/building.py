@@ -1,0 +1,122 @@
+"""Small groups of nodes that rules of several families build."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from fnopt.graph.dims import Dim, Shape, positive, product, static
+from fnopt.graph.nodes import Value
+from fnopt.standard.rewriter import Rewriter
+
+MOVABLE_TYPES = {dtype for dtype in ir.DataType if 0 < dtype <= ir.DataType.UINT64} | {ir.DataType.BFLOAT16}
+"""Runtimes have every layout operator for these. For 8-bit floats and smaller types, they have only some."""
+
+_FIRST_WITH_ALLOWZERO, _FIRST_WITH_SHAPE_RANGE = 14, 15
+_MOST_READERS_SEARCHED = 32
+
+
+def reshaped(rewriter: Rewriter, value: Value, shape: Shape) -> Value | None:
+    """`value` in another shape, by at most one node that needs no size computed."""
+    source = value.shape
+    if source == shape:
+        return value
+    if value.dtype not in MOVABLE_TYPES:
+        return None
+    if source is not None:
+        if axes := _extra_ones(shape, source):
+            return rewriter.add("Unsqueeze", value, axes=axes)
+        if axes := _extra_ones(source, shape):
+            return rewriter.add("Squeeze", value, axes=axes)
+    if (result := reshaped_by_constant(rewriter, value, shape)) is not None:
+        return result
+    if source is not None and len(shape) == 2 and rewriter.opset >= 9:  # floats only before that
+        for axis in range(len(source) + 1):
+            if (product(source[:axis]), product(source[axis:])) == shape:
+                return rewriter.add("Flatten", value, axis=axis)
+    return None
+
+
+def reshaped_by_constant(rewriter: Rewriter, value: Value, shape: Shape) -> Value | None:
+    """A Reshape whose target spells `shape` with numbers, 0 for "copy", and at most one -1."""
+    source = value.shape or ()
+    target = [
+        dim if isinstance(dim, int) and dim > 0 else 0 if axis < len(source) and dim == source[axis] else -1
+        for axis, dim in enumerate(shape)
+    ]
+    # What -1 stands for cannot be worked out beside a size of zero.
+    if -1 not in target or (
+        target.count(-1) == 1 and all(positive(d) for d, t in zip(shape, target, strict=True) if t != -1)
+    ):
+        return rewriter.add("Reshape", value, shape=target)
+    if (fixed := static(shape)) is not None and rewriter.opset >= _FIRST_WITH_ALLOWZERO:
+        return rewriter.add("Reshape", value, shape=fixed, allowzero=1)
+    return None
+
+
+def _extra_ones(longer: Shape, shorter: Shape) -> list[int]:
+    """The axes of size one without which `longer` is `shorter`, if there are such."""
+    axes: list[int] = []
+    for axis, dim in enumerate(longer):
+        matched = axis - len(axes)
+        if matched == len(shorter) or dim != shorter[matched]:
+            if dim != 1:
+                return []
+            axes.append(axis)
+    return axes if len(longer) - len(axes) == len(shorter) else []
+
+
+def transposed(rewriter: Rewriter, value: Value, order: Sequence[int]) -> Value:
+    return value if list(order) == sorted(order) else rewriter.add("Transpose", value, perm=order)
+
+
+def split(rewriter: Rewriter, value: Value, axis: int, lengths: Sequence[int]) -> list[Value]:
+    return rewriter.add_node("Split", [value], len(lengths), {"axis": axis, "split": lengths}).outputs
+
+
+def size_vector(rewriter: Rewriter, dims: Shape, holders: Sequence[Value]) -> Value | None:
+    """`dims` as a tensor, read off the shapes of the graph's inputs or, failing those, of `holders`."""
+    candidates = [*_input_holders(rewriter, dims), *holders]
+    whole = next((holder for holder in candidates if set(dims).issubset(holder.shape or ())), None)
+
+    def holder_of(dim: Dim) -> Value | None:
+        return whole or (
+            None if isinstance(dim, int) else next((h for h in candidates if dim in (h.shape or ())), None)
+        )
+
+    pieces = []
+    for holder, run in itertools.groupby(dims, holder_of):
+        wanted = tuple(run)
+        if holder is not None:
+            pieces.append(_sizes_of(rewriter, holder, wanted))
+        elif (numbers := static(wanted)) is not None:
+            pieces.append(rewriter.constants.of_ints(numbers))
+        else:
+            return None
+    return pieces[0] if len(pieces) == 1 else rewriter.add("Concat", *pieces, axis=0)
+
+
+def _input_holders(rewriter: Rewriter, dims: Shape) -> list[Value]:
+    key = "input of size", rewriter.sizes.version
+    if key not in rewriter.memo:
+        rewriter.memo[key] = {dim: value for value in reversed(rewriter.unit.graph.inputs) for dim in value.shape or ()}
+    return [rewriter.memo[key][dim] for dim in dims if not isinstance(dim, int) and dim in rewriter.memo[key]]
+
+
+def _sizes_of(rewriter: Rewriter, holder: Value, dims: Shape) -> Value:
+    shape = holder.shape or ()
+    start = shape.index(dims[0])
+    if shape[start : start + len(dims)] == dims and dims != shape and rewriter.opset >= _FIRST_WITH_SHAPE_RANGE:
+        return rewriter.add("Shape", holder, start=start, end=start + len(dims))
+    whole = _shape_of(rewriter, holder)
+    return whole if dims == shape else rewriter.add("Gather", whole, indices=[shape.index(dim) for dim in dims])
+
+
+def _shape_of(rewriter: Rewriter, holder: Value) -> Value:
+    for reader, _ in itertools.islice(holder.uses, _MOST_READERS_SEARCHED):
+        if reader.op == "Shape" and reader.output.items == holder.shape and reader.graph.encloses(rewriter.graph):
+            reader.position = holder.producer.position if holder.producer else 0  # as early as a new one would be
+            return reader.output
+    return rewriter.add("Shape", holder)

@@ -1,0 +1,120 @@
+"""Applying rules until none applies."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+
+from fnopt.graph.inference import Inference
+from fnopt.graph.nodes import UNLISTED, Graph, Node, Value
+from fnopt.standard.budget import Budget
+from fnopt.standard.rewriter import OpsetTooOldError, Rewriter
+from fnopt.standard.rule import Rule, Stage
+
+_MOST_SWEEPS = 6
+"""For each stage. A sweep after the first is for patterns that a change far from their root has completed."""
+_MOST_REWRITES_PER_NODE = 100
+
+
+class Driver:
+    """Sweeps the graph in order. At each node it updates the shapes, then tries the rules for its operator."""
+
+    def __init__(self, inference: Inference, rules: Sequence[Rule], budget: Budget) -> None:
+        self.rewriter = Rewriter(inference, budget, self._requeue)
+        self.hits: Counter[str] = Counter()
+        self.wanted: dict[Node, str] = {}
+        """Nodes that would become an operator that the opset lacks."""
+        self._inference, self._rules = inference, rules
+        self._by_op: dict[str, list[Rule]] = {}
+        self._stage = Stage.CLEAN
+        self._sweep_number = 0
+        self._new: deque[Node] = deque()
+        self._again: dict[Node, None] = {}
+        nodes = list(inference.unit.graph.walk())
+        self._rewrites_left = _MOST_REWRITES_PER_NODE * (len(nodes) + 10)
+        for node in nodes:
+            node.swept = 0
+        # First of all, as nothing may be learned from a node that need not run.
+        self.rewriter.remove_dead(nodes)
+
+    def run(self) -> None:
+        sizes = self.rewriter.sizes
+        for self._stage in Stage:
+            self._by_op.clear()
+            for _ in range(_MOST_SWEEPS):
+                before = sizes.version, self.hits.total()
+                self._sweep_number += 1
+                self._inference.bind_inputs()
+                self._sweep(self.rewriter.unit.graph)
+                self._revisit()
+                # The next stage sweeps anyway, but its patterns must not meet shapes that could be simpler.
+                if sizes.version == before[0] and (self.hits.total() == before[1] or self._stage != max(Stage)):
+                    break
+
+    def _sweep(self, graph: Graph) -> None:
+        for node in graph.sort():
+            if node.swept != self._sweep_number:
+                self._new.append(node)
+                self._visit_new()
+
+    def _revisit(self) -> None:
+        while self._again:
+            nodes, self._again = self._again, {}
+            for node in sorted(nodes, key=lambda node: node.position):
+                if node.alive:
+                    self._visit(node)
+                    self._visit_new()
+
+    def _visit_new(self) -> None:
+        while self._new:
+            node = self._new.popleft()
+            if node.alive:
+                self._visit(node)
+                if node.bodies and node.alive:
+                    for body in node.subgraphs():
+                        self._sweep(body)
+
+    def _requeue(self, node: Node) -> None:
+        if node.swept == self._sweep_number:
+            self._again[node] = None
+        elif node.swept == UNLISTED and node is not node.graph.result:
+            node.swept = self._sweep_number
+            self._new.append(node)
+
+    def _visit(self, node: Node) -> None:
+        node.swept = self._sweep_number
+        self._inference.infer(node)
+        if not node.op:
+            return
+        rewriter = self.rewriter
+        rewriter.graph = node.graph
+        for rule in self._by_op.get(node.op) or self._index(node.op):
+            try:
+                result = rule.apply(node, rewriter)
+            except OpsetTooOldError as error:
+                self.wanted[node], result = error.op, None
+            if result is None:
+                if rewriter.drafts:
+                    rewriter.abandon()
+            elif rewriter.commit(node, _by_value(node, result), must_shrink=rule.must_shrink):
+                self._count(rule)
+                if node.alive:
+                    self._again[node] = None
+                return
+
+    def _index(self, op: str) -> list[Rule]:
+        rules = [rule for rule in self._rules if rule.stage <= self._stage and (op in rule.ops or not rule.ops)]
+        return self._by_op.setdefault(op, rules)
+
+    def _count(self, rule: Rule) -> None:
+        self.hits[rule.name] += 1
+        self._rewrites_left -= 1
+        if self._rewrites_left < 0:
+            busiest = ", ".join(name for name, _ in self.hits.most_common(2))
+            raise RuntimeError(f"the rewriting does not end; try skipping one of the rules {busiest}")
+
+
+def _by_value(node: Node, result: Value | Sequence[Value] | Mapping[Value, Value]) -> Mapping[Value, Value]:
+    if isinstance(result, Value):
+        return {node.outputs[0]: result}
+    return result if isinstance(result, Mapping) else dict(zip(node.outputs, result, strict=True))

@@ -1,0 +1,103 @@
+"""Questions that rules of several families ask about values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.graph.dims import product
+from fnopt.graph.inference.layout import slice_position, slice_ranges
+from fnopt.graph.nodes import Node, Value
+from fnopt.graph.operators import FLOATS
+from fnopt.standard.rewriter import Rewriter
+
+FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+"""The types for which runtimes have the fused operators."""
+
+_MOST_ELEMENTS_INSPECTED = 1 << 18
+_PRECISION = {ir.DataType.FLOAT16: 1e-3, ir.DataType.BFLOAT16: 8e-3, ir.DataType.DOUBLE: 1e-14}
+
+
+def both_orders(node: Node) -> Iterator[tuple[Value, Value]]:
+    """The two operands of a commutative node, either way round."""
+    first, second = node.inputs
+    yield first, second
+    yield second, first
+
+
+def with_constant(node: Node | None) -> tuple[Value, Value] | None:
+    """The other operand and the constant of `x op c`, or of `c op x` if the operator is Add or Mul."""
+    if node is None or len(node.inputs) != 2:
+        return None
+    first, second = node.inputs
+    if second.tensor is not None:
+        return first, second
+    return (second, first) if first.tensor is not None and node.op in ("Add", "Mul") else None
+
+
+def with_scalar(node: Node | None) -> tuple[Value, Any] | None:
+    """Like `with_constant`, for a constant of one element that leaves the other operand's shape as it is."""
+    pair = with_constant(node)
+    if pair is None or (scalar := pair[1].scalar()) is None:
+        return None
+    return (pair[0], scalar) if (pair[1].rank or 0) <= (pair[0].rank or 0) else None
+
+
+def unscaled(value: Value) -> tuple[Value, float]:
+    """`x` and `c`, where `value` is `x * c`: looks through multiplications and divisions by scalars."""
+    factor = 1.0
+    while value.dtype in FLOATS and (node := value.only_from("Mul", "Div")) and (pair := with_scalar(node)):
+        if not pair[1] or not math.isfinite(pair[1]):
+            break
+        value, factor = pair[0], factor * pair[1] if node.op == "Mul" else factor / pair[1]
+    return value, factor
+
+
+def is_about(number: float, wanted: float, dtype: ir.DataType | None) -> bool:
+    """Whether `number` is `wanted`, but for rounding to `dtype`."""
+    return math.isclose(number, wanted, rel_tol=_PRECISION.get(dtype or ir.DataType.FLOAT, 4e-7))
+
+
+def uniform(value: Value, rewriter: Rewriter) -> Any:
+    """The element that fills a numeric constant, bit for bit, or else None."""
+    if value.tensor is None or value.dtype == ir.DataType.STRING:
+        return None
+    key = "uniform", value
+    if key not in rewriter.memo:
+        rewriter.memo[key] = None
+        if 0 < value.tensor.size <= _MOST_ELEMENTS_INSPECTED:
+            flat = np.ascontiguousarray(value.array()).reshape(-1)
+            if flat[1:].tobytes() == flat[:-1].tobytes():
+                rewriter.memo[key] = flat[0].item()
+    return rewriter.memo[key]
+
+
+def is_empty(value: Value) -> bool:
+    return value.shape is not None and product(value.shape) == 0
+
+
+def part_of(value: Value, rewriter: Rewriter) -> tuple[Value, int, int, int] | None:
+    """The whole, the axis, the start and the end, if `value` is one fixed stretch of another value."""
+    node = value.made_by("Slice", "Split")
+    if node is None or (dims := node.inputs[0].shape) is None or value.shape is None:
+        return None
+    if node.op == "Split":
+        axis = node.attrs["axis"] % len(dims)
+        start = sum(part.shape[axis] for part in node.outputs[: node.outputs.index(value)] if part.shape)
+    else:
+        ranges = slice_ranges(node) or {}
+        cut = [axis for axis, (_, _, step) in ranges.items() if step != 1 or value.shape[axis] != dims[axis]]
+        if len(cut) != 1:
+            return None
+        (axis,) = cut
+        first, _, step = ranges[axis]
+        position = None if first is None or step != 1 else slice_position(rewriter.sizes, dims[axis], first)
+        if position is None:
+            return None
+        start = position
+    length = value.shape[axis]
+    return (node.inputs[0], axis, start, start + length) if isinstance(start, int) and isinstance(length, int) else None

@@ -1,0 +1,43 @@
+"""Expansions that broadcasting does anyway."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fnopt.graph.nodes import Node, Value
+from fnopt.graph.operators import BROADCASTING
+from fnopt.standard.rewriter import Rewriter
+from fnopt.standard.rule import rule
+
+
+@rule(*BROADCASTING, "Expand")
+def broadcast_instead(node: Node, rewriter: Rewriter) -> Value | None:
+    """expand(x, s) + y = x + y, where y is wide enough to give the same shape"""
+    if node.output.shape is None or (
+        node.op in ("Max", "Min", "Sum", "Mean") and (rewriter.opset < 8 or len(node.inputs) > 8)
+    ):
+        return None
+    for index, value in enumerate(node.inputs[:1] if node.op == "Expand" else node.inputs):
+        source = value.producer
+        if source is None or source.op not in ("Expand", "ConstantOfShape") or value.dtype is None:
+            continue
+        if source.op == "Expand":
+            narrow = source.inputs[0]
+        else:
+            fill = source.attrs["value"].numpy() if "value" in source.attrs else 0
+            narrow = rewriter.constants.of_array(np.reshape(fill, ()), value.dtype)
+        result = rewriter.like(node, *node.inputs[:index], narrow, *node.inputs[index + 1 :])
+        if result.shape == node.output.shape:
+            return result
+    return None
+
+
+@rule("Expand")
+def fix_expand_target(node: Node, rewriter: Rewriter) -> Value | None:
+    """expand(x, [shape(x)[0], 4]) = expand(x, [1, 4])"""
+    before, after = node.inputs[0].shape, node.output.shape
+    if before is None or after is None or node.inputs[1].tensor is not None:
+        return None
+    padded = (1,) * (len(after) - len(before)) + before
+    target = [1 if new == old else new if old == 1 else None for old, new in zip(padded, after, strict=True)]
+    return rewriter.add("Expand", node.inputs[0], shape=target) if all(isinstance(d, int) for d in target) else None

@@ -1,0 +1,91 @@
+"""Computing now what does not depend on the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fnopt.graph.dims import static
+from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.kernels import find_kernel
+from fnopt.kernels.table import Kernel
+from fnopt.model.weights import LARGE, byte_size
+from fnopt.standard.foldable import FOLDABLE, is_defined_on, is_defined_on_any_data, is_foldable
+from fnopt.standard.rewriter import Rewriter
+from fnopt.standard.rule import rule
+from fnopt.standard.rules.redundancy import operation_key
+
+MOST_BYTES = 256 << 20
+"""The most that a fold may read and produce on the spot. What is put off until the model is written has no limit."""
+_MOST_SLICES = 16
+
+
+@rule(*FOLDABLE)
+def fold_constants(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
+    """f(constants) = a constant, where the file does not grow by it"""
+    if not _has_constant_inputs(node):
+        return None
+    folded: dict[Value, Value] = {}
+    for sibling in _sharing_one_weight(node):
+        # Remembered, so that a later twin of the node gets the same constant rather than a copy.
+        key = "folded", sibling.op, tuple(sibling.inputs), operation_key(sibling)
+        if key not in rewriter.memo:
+            rewriter.memo[key] = _fold(sibling, rewriter)
+        folded.update(zip(sibling.outputs, rewriter.memo[key], strict=False))
+    return folded
+
+
+def _has_constant_inputs(node: Node) -> bool:
+    return node.inputs[0].tensor is not None and all(v.tensor is not None or v is ABSENT for v in node.inputs)
+
+
+def _sharing_one_weight(node: Node) -> Sequence[Node]:
+    """The slices of a weight can replace it together, where each alone would add to the file."""
+    source = node.inputs[0]
+    if node.op not in ("Slice", "Gather") or len(source.uses) > _MOST_SLICES or source.nbytes < LARGE:
+        return [node]
+    readers = [reader for reader, _ in source.uses]
+    return readers if all(r.op == node.op and r.inferred >= 0 and _has_constant_inputs(r) for r in readers) else [node]
+
+
+def _fold(node: Node, rewriter: Rewriter) -> list[Value]:
+    """A constant for each output, or for none."""
+    dtype, dims = node.output.dtype, static(node.output.shape)
+    bound = _loose_bound(node) if dims is None else dims
+    if dtype is None or bound is None or not is_foldable(node):
+        return []
+    kernel = find_kernel(node.op, rewriter.opset, node.attrs, len(node.outputs))
+    size = sum(value.nbytes for value in node.inputs) + byte_size(dtype, bound)
+    if size >= LARGE and is_defined_on_any_data(node):
+        return [_deferred(node, index, kernel, rewriter) for index in range(len(node.outputs))]
+    if size > MOST_BYTES:
+        return []
+    arrays = [None if value is ABSENT else value.array() for value in node.inputs]
+    try:
+        with np.errstate(all="ignore"):
+            results = kernel(*arrays) if is_defined_on(node, [a for a in arrays if a is not None]) else []
+    except Exception:  # the node would fail at run time too, if it is ever run
+        return []
+    pairs = list(zip(node.outputs, results, strict=False))
+    if len(pairs) < len(node.outputs) or any(not v.dtype or static(v.shape) not in (None, a.shape) for v, a in pairs):
+        return []
+    return [rewriter.constants.of_array(array, value.dtype) for value, array in pairs]
+
+
+def _deferred(node: Node, index: int, kernel: Kernel, rewriter: Rewriter) -> Value:
+    output = node.outputs[index]
+    assert output.dtype is not None
+    dims = static(output.shape) or ()
+    return rewriter.constants.computed(lambda *arrays: kernel(*arrays)[index], node.inputs, output.dtype, dims)
+
+
+def _loose_bound(node: Node) -> tuple[int, ...] | None:
+    """A shape that is no smaller than that of a result whose size depends on the data."""
+    if node.op == "NonZero" and (dims := static(node.inputs[0].shape)):
+        return len(dims), *dims
+    if node.op == "Range" and None not in (scalars := [value.scalar() for value in node.inputs]) and scalars[2]:
+        count = abs((scalars[1] - scalars[0]) / scalars[2])
+        return (math.ceil(count),) if math.isfinite(count) else None
+    return None

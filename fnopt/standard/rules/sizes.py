@@ -1,0 +1,82 @@
+"""An exporter's arithmetic on shapes."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from fnopt.graph.dims import static
+from fnopt.graph.inference.items import ITEM_RULES
+from fnopt.graph.nodes import Node, Value
+from fnopt.graph.sizes import is_size
+from fnopt.standard.building import reshaped, size_vector
+from fnopt.standard.rewriter import Rewriter
+from fnopt.standard.rule import Stage, rule
+
+_DEEPEST_SEARCH = 24
+
+
+@rule(*ITEM_RULES)
+def fold_known_sizes(node: Node, rewriter: Rewriter) -> Value | None:
+    """A size that is the same on every input is a constant"""
+    value = node.outputs[0]
+    if value.items is None or value.dtype is None or (numbers := static(value.items)) is None:
+        return None
+    return rewriter.constants.of_ints(numbers, value.dtype, value.shape)
+
+
+@rule(*ITEM_RULES)
+def reuse_sizes(node: Node, rewriter: Rewriter) -> Value | None:
+    """Sizes that are provably equal are computed once"""
+    value = node.outputs[0]
+    if value.items is None:
+        return None
+    key = value.dtype, value.shape, value.items
+    for earlier in (rewriter.memo.get(key), *node.inputs):
+        if earlier is None or earlier is value or (earlier.dtype, earlier.shape, earlier.items) != key:
+            continue
+        source = earlier.producer
+        # Only what comes strictly earlier is sure not to depend on this node.
+        if earlier in node.inputs or (
+            source.alive and source.position < node.position and source.graph.encloses(node.graph)
+        ):
+            return earlier
+        if source.alive and source.position == node.position:
+            return None
+    rewriter.memo[key] = value
+    return None
+
+
+@rule("Shape", "Size")
+def measure_earlier(node: Node, rewriter: Rewriter) -> Value | None:
+    """shape(f(x)) = shape(x), where f keeps the shape; a needless reader of f(x) would stop fusions"""
+    source = measured = node.inputs[0]
+    for _ in range(_DEEPEST_SEARCH):
+        producer = source.producer
+        if source.shape is None or producer is None or producer.graph is not node.graph:
+            break
+        same = (value for value in producer.inputs if value.shape == source.shape and value.dtype == measured.dtype)
+        if (earlier := next(same, None)) is None:
+            break
+        source = earlier
+    return None if source is measured else rewriter.like(node, source)
+
+
+@rule(*ITEM_RULES, stage=Stage.REGROUP, must_shrink=True)
+def rebuild_sizes(node: Node, rewriter: Rewriter) -> Value | None:
+    """Sizes that are some tensor's dimensions are read straight off its shape"""
+    value = node.outputs[0]
+    if not value.items or value.dtype != ir.DataType.INT64 or value.shape is None or not all(map(is_size, value.items)):
+        return None
+    vector = size_vector(rewriter, value.items, _measured_values(node))
+    return None if vector is None else reshaped(rewriter, vector, value.shape)
+
+
+def _measured_values(node: Node) -> list[Value]:
+    """The tensors from whose shapes `node` gets its sizes."""
+    nodes, measured = [node], []
+    for source in nodes:
+        if source.op == "Shape":
+            measured.append(source.inputs[0])
+        elif len(nodes) < _DEEPEST_SEARCH:
+            nodes += (value.producer for value in source.inputs if value.producer and value.items is not None)
+    return measured

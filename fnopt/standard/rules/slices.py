@@ -1,0 +1,106 @@
+"""Slices and splits."""
+
+from __future__ import annotations
+
+import itertools
+
+from fnopt.graph.dims import static
+from fnopt.graph.inference.layout import slice_ranges
+from fnopt.graph.nodes import Node, Value
+from fnopt.standard.building import MOVABLE_TYPES, split
+from fnopt.standard.matching import part_of
+from fnopt.standard.rewriter import Rewriter
+from fnopt.standard.rule import Stage, rule
+
+_Ranges = dict[int, tuple[int, int, int]]
+_BEFORE_THE_START = -(2**63)
+
+
+@rule("Slice")
+def merge_slices(node: Node, rewriter: Rewriter) -> Value | None:
+    """x[a, :][:, b] = x[a, b], and x[2:][:3] = x[2:5]"""
+    inner = node.inputs[0].only_from("Slice")
+    first, second = inner and _fixed_ranges(inner), _fixed_ranges(node)
+    if inner is None or not first or not second:
+        return None
+    dims, merged = inner.inputs[0].shape or (), first | second
+    for axis in first.keys() & second.keys():
+        if not isinstance(length := dims[axis], int):
+            return None
+        picked = _picked(_picked(range(length), first[axis]), second[axis])
+        stop = picked.stop if picked.stop >= 0 else _BEFORE_THE_START
+        merged[axis] = (picked.start, stop, picked.step) if len(picked) > 1 else (*_one_or_none(picked), 1)
+    starts, ends, steps = zip(*merged.values(), strict=True)
+    steps = None if set(steps) == {1} else steps
+    return rewriter.add("Slice", inner.inputs[0], starts=starts, ends=ends, axes=list(merged), steps=steps)
+
+
+@rule("Slice", "Split")
+def take_concat_operand(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
+    """concat(a, b)[:len(a)] = a"""
+    concat = node.inputs[0].made_by("Concat")
+    if concat is None or (rank := concat.output.rank) is None:
+        return None
+    axis = concat.attrs["axis"] % rank
+    key = "operands by start", concat, rewriter.sizes.version
+    if key not in rewriter.memo:
+        lengths = list(itertools.takewhile(lambda dims: dims is not None, (value.shape for value in concat.inputs)))
+        starts = itertools.accumulate((dims[axis] for dims in lengths if dims), initial=0)
+        rewriter.memo[key] = dict(zip(starts, range(len(lengths)), strict=False))
+    taken = {}
+    for output, start in _starts(node, axis, rewriter):
+        index = rewriter.memo[key].get(start)
+        if index is not None and concat.inputs[index].shape == output.shape:
+            taken[output] = concat.inputs[index]
+    return taken
+
+
+@rule("Slice", stage=Stage.REGROUP)
+def merge_slices_into_split(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
+    """x[:2], x[2:5], x[5:] = split(x, [2, 3, rest])"""
+    whole, own = node.inputs[0], part_of(node.output, rewriter)
+    if len(whole.uses) < 2 or own is None or own[2] != 0 or whole.shape is None or whole.dtype not in MOVABLE_TYPES:
+        return None
+    axis = own[1]
+    siblings = (reader.output for reader, _ in whole.uses if reader.op == "Slice" and reader.graph is node.graph)
+    stretches = {
+        part[2]: (value, part[3])
+        for value in siblings
+        if (part := part_of(value, rewriter)) and part[:2] == (whole, axis)
+    }
+    values, edges = [node.output], [0, own[3]]
+    while edges[-1] in stretches and stretches[edges[-1]][1] > edges[-1]:
+        value, end = stretches[edges[-1]]
+        values.append(value)
+        edges.append(end)
+    if len(values) < 2 or edges[-1] != whole.shape[axis]:
+        return None
+    parts = split(rewriter, whole, axis, [end - start for start, end in itertools.pairwise(edges)])
+    return dict(zip(values, parts, strict=True))
+
+
+def _starts(node: Node, axis: int, rewriter: Rewriter) -> list[tuple[Value, object]]:
+    """Where along `axis` each output of a Slice or Split begins, if it is one stretch along that axis."""
+    if node.op == "Slice":
+        part = part_of(node.output, rewriter)
+        return [(node.output, part[2])] if part and part[1] == axis else []
+    if node.attrs["axis"] % (node.inputs[0].rank or 1) != axis:
+        return []
+    starts = itertools.accumulate((value.shape[axis] for value in node.outputs if value.shape), initial=0)
+    return list(zip(node.outputs, starts, strict=False))
+
+
+def _fixed_ranges(node: Node) -> _Ranges | None:
+    ranges = slice_ranges(node)
+    if ranges is None or any(None in bounds or static(bounds) is None for bounds in ranges.values()):  # type: ignore[arg-type]
+        return None
+    return ranges  # type: ignore[return-value]
+
+
+def _picked(indices: range, bounds: tuple[int, int, int]) -> range:
+    start, end, step = bounds
+    return indices[max(start, -len(indices)) : end : step]
+
+
+def _one_or_none(picked: range) -> tuple[int, int]:
+    return (picked[0], picked[0] + 1) if picked else (0, 0)

@@ -1,0 +1,119 @@
+"""The standard pass: unpack each graph, run the driver on it, and pack it again."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import onnx
+import onnx_ir as ir
+
+from fnopt.context import PassContext
+from fnopt.graph import functions
+from fnopt.graph.inference import Inference
+from fnopt.graph.pack import pack
+from fnopt.graph.unpack import Unit
+from fnopt.kernels.signature import signature
+from fnopt.model.memory import collection_paused
+from fnopt.model.stowage import names_used_in_training
+from fnopt.standard import duplicates
+from fnopt.standard.budget import Budget
+from fnopt.standard.driver import Driver
+from fnopt.standard.options import Options
+from fnopt.standard.rules import RULES
+
+RULE_NAMES = (*(rule.name for rule in RULES), duplicates.RULE_NAME)
+
+_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
+_QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
+
+
+class StandardPass:
+    name = "standard"
+
+    def run(self, model: ir.Model, context: PassContext) -> None:
+        with collection_paused():
+            _Run(model, context).run()
+
+
+class _Run:
+    def __init__(self, model: ir.Model, context: PassContext) -> None:
+        self._model, self._context = model, context
+        self._options = Options.parse(context.options, RULE_NAMES)
+        self._rules = [rule for rule in RULES if rule.name not in self._options.skip]
+        self._budget = Budget(sum(tensor.nbytes for tensor in model.graph.initializers.tensors()))
+        self._overridden = {(function.domain, function.name) for function in model.functions.values()}
+        self._wanted: Counter[str] = Counter()
+
+    def run(self) -> None:
+        model, context = self._model, self._context
+        inline = self._functions_to_inline()
+        trained = names_used_in_training(model)
+        unit = Unit(
+            model.graph,
+            inline=inline,
+            opaque=self._overridden - {(function.domain, function.name) for function in inline.values()},
+            control_nodes=context.control_rets,
+            kept_names=trained | _quantization_parameters(model.graph),
+            inputs_are_constants=model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+            least_size=int(self._options.nonempty),
+        )
+        model.graph = self._optimize(unit, is_function=False)
+        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        context.rule_hits += Counter(inline_functions=unit.inlined_calls)
+        if model.functions and not trained:  # a training step may call any of them
+            self._optimize_called_functions()
+        self._advise()
+
+    def _functions_to_inline(self) -> dict[ir.OperatorIdentifier, ir.Function]:
+        if self._options.keep_functions:
+            return {}
+        if (size := functions.inlined_size(self._model)) > functions.MOST_INLINED_NODES:
+            self._context.notes.append(f"The functions were kept: inlining them would make {size:,} nodes.")
+            return {}
+        return functions.inlinable_functions(self._model)
+
+    def _optimize_called_functions(self) -> None:
+        model = self._model
+        optimized: dict[ir.OperatorIdentifier, ir.Function] = {}
+        pending = functions.called_functions(model, model.graph.all_nodes())
+        while pending:
+            if (identifier := pending.pop()) not in optimized:
+                old = model.functions[identifier]
+                graph = self._optimize(Unit(old.graph, opaque=self._overridden), is_function=True)
+                optimized[identifier] = ir.Function(*identifier, graph=graph, attributes=old.attributes.values())
+                pending += functions.called_functions(model, graph.all_nodes())
+        for identifier in list(model.functions):
+            if identifier in optimized:
+                model.functions[identifier] = optimized[identifier]
+            else:
+                del model.functions[identifier]
+
+    def _optimize(self, unit: Unit, *, is_function: bool) -> ir.Graph:
+        driver = Driver(Inference(unit, typed_inputs=not is_function), self._rules, self._budget)
+        if duplicates.RULE_NAME not in self._options.skip and (repeated := duplicates.duplicate_weights(unit.graph)):
+            driver.rewriter.commit(None, repeated)
+            driver.hits[duplicates.RULE_NAME] = len(repeated)
+        driver.run()
+        self._context.rule_hits += driver.hits
+        self._wanted.update(driver.wanted.values())
+        return pack(unit, is_function=is_function)
+
+    def _advise(self) -> None:
+        graph, notes = self._model.graph, self._context.notes
+        if self._wanted:
+            opsets = range(1, onnx.defs.onnx_opset_version() + 1)
+            opset = next(opset for opset in opsets if all(signature(op, opset) for op in self._wanted))
+            found = ", ".join(f"{count} {op}" for op, count in self._wanted.most_common())
+            notes.append(f"With --opset {opset}, groups of nodes would become standard operators: {found}.")
+        if defaults := sum(value.is_initializer() for value in graph.inputs):
+            notes.append(
+                f"{defaults} of the inputs have defaults, which a caller may override. "
+                "If none does, --freeze-defaults lets them be optimized as constants."
+            )
+
+
+def _quantization_parameters(graph: ir.Graph) -> set[str]:
+    """Annotated tensors, and the scales and zero points that the annotations name although no node may read them."""
+    values = (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
+    annotated = ((value.name or "", value.meta.get(_QUANTIZATION_ANNOTATION)) for value in values)
+    return {name for own, parameters in annotated if parameters for name in (own, *parameters.values())}
