@@ -53,6 +53,7 @@ class _Command(click.Command):
 )
 @click.option("--freeze-defaults", is_flag=True, help="Make constants of the inputs that have a default.")
 @click.option("--opset", type=int, help="First raise the model to this opset, which has more fused operators.")
+@click.option("--exact-opset", is_flag=True, help="Go to --opset even where ONNX Runtime cannot run the result.")
 @click.option("--pass", "pass_name", metavar="NAME", help="The pass to run.  [default: $FNOPT_PASS, or standard]")
 @click.option(
     "--option",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.nodes import Value
-from fnopt.model.weights import LARGE, Array, Computed, Weight, byte_size
+from fnopt.model.weights import LARGE, Array, Computed, Weight, byte_size, glimpse
 
 MOST_ITEMS = 64
 """Tensors of up to this many elements have them tracked."""
@@ -24,14 +25,17 @@ class Constants:
 
     def of_tensor(self, tensor: ir.TensorProtocol, origin: ir.Value | None = None) -> Value:
         dtype = tensor.dtype
-        dims = tuple(tensor.raw.dims) if isinstance(tensor, ir.TensorProtoTensor) else tensor.shape.numpy()
-        is_small = dtype != ir.DataType.STRING and byte_size(dtype, dims) < LARGE
+        # Asking a parsed tensor for its shape builds an object, as does isinstance() on onnx_ir's protocols.
+        dims = tuple(tensor.raw.dims if type(tensor) is ir.TensorProtoTensor else tensor.shape.numpy())
+        size = tensor.nbytes if dtype == ir.DataType.STRING else byte_size(dtype, dims)
+        is_small = dtype != ir.DataType.STRING and size < LARGE
         # By their bytes, as 0.0 and -0.0 compare equal.
         key = (dtype, dims, tensor.tobytes()) if is_small else id(tensor)
         if (value := self._known.get(key)) is None:
             value = self._known[key] = Value(origin=origin)
             value.tensor, value.dtype, value.shape = tensor, dtype, dims
-            if dtype in TRACKED and is_small and tensor.size <= MOST_ITEMS:
+            value.nbytes = size
+            if dtype in TRACKED and is_small and math.prod(dims) <= MOST_ITEMS:
                 value.items = tuple(map(int, value.array().ravel().tolist()))
         return value
 
@@ -53,12 +57,12 @@ class Constants:
 
         def run() -> Array:
             with np.errstate(all="ignore"):
-                arrays = (None if tensor is None else tensor.numpy() for tensor in tensors)
+                arrays = (None if tensor is None else glimpse(tensor) for tensor in tensors)
                 return np.asarray(compute(*arrays), dtype.numpy()).reshape(dims)
 
         deferred = (t.data.steps for t in tensors if isinstance(t, Weight) and isinstance(t.data, Computed))
         steps = 1 + max(deferred, default=0) * min(len(tensors), 2)
         # Operands are computed again for each use, which down a long chain would take exponential time.
         if byte_size(dtype, dims) < LARGE or steps > _MOST_STEPS:
-            return self.of_array(run())
+            return self.of_array(run().copy())
         return self.of_tensor(Weight(Computed(run, steps), dtype, dims))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, final
 
 import onnx_ir as ir
 
@@ -12,10 +13,11 @@ from fnopt.kernels.signature import Signature
 from fnopt.model.weights import LARGE, Array
 
 
+@final
 class Value:
     """A tensor or other value, with all that is known of it on every input that the model accepts."""
 
-    __slots__ = ("_array", "dtype", "graph", "items", "name", "origin", "producer", "shape", "tensor", "uses")
+    __slots__ = ("_array", "dtype", "graph", "items", "name", "nbytes", "origin", "producer", "shape", "tensor", "uses")
 
     def __init__(self, producer: Node | None = None, origin: ir.Value | None = None) -> None:
         self.producer = producer
@@ -32,6 +34,8 @@ class Value:
         """The elements of a small tensor of integers or booleans, flattened."""
         self.tensor: ir.TensorProtocol | None = None
         """The data of a constant."""
+        self.nbytes = 0
+        """The size of that data."""
         self._array: Array | None = None
 
     def __repr__(self) -> str:
@@ -40,10 +44,6 @@ class Value:
     @property
     def rank(self) -> int | None:
         return None if self.shape is None else len(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return 0 if self.tensor is None else self.tensor.nbytes
 
     def array(self) -> Array:
         """The data of a constant. A large one is read or computed anew on each call."""
@@ -86,6 +86,7 @@ UNLISTED = -1
 """Marks a node that is new to its graph, so that a sweep in progress would not come by."""
 
 
+@final
 class Node:
     """An operation. Only its inputs ever change: a rule builds new nodes rather than editing one."""
 
@@ -155,7 +156,7 @@ class Node:
         return self.input(self.signature.inputs.get(name, len(self.inputs)))
 
     def dims(self, name: str) -> Shape | None:
-        """A list of integers that is an attribute in some opsets and an input in others: () if absent, None if unknown."""
+        """Integers that are an attribute in some opsets and an input in others: () if absent, None if unknown."""
         if name in self.attrs:
             return tuple(self.attrs[name])
         value = self.operand(name)
@@ -170,6 +171,13 @@ class Node:
     def subgraphs(self) -> Iterator[Graph]:
         for graphs in self.bodies.values():
             yield from graphs
+
+    def reads(self) -> Iterator[Value]:
+        """Its inputs, and all that the nodes of its subgraphs read."""
+        if not self.bodies:
+            return iter(self.inputs)
+        inner = (node for body in self.subgraphs() for node in (*body.nodes, body.result) if node.alive)
+        return itertools.chain(self.inputs, *(node.reads() for node in inner))
 
 
 class Graph:
@@ -205,14 +213,14 @@ class Graph:
             if root in seen:
                 continue
             seen.add(root)
-            stack = [(root, _reads(root))]
+            stack = [(root, root.reads())]
             while stack:
                 node, reads = stack[-1]
                 for value in reads:
                     producer = value.producer
                     if producer is not None and producer not in seen and producer.graph is self:
                         seen.add(producer)
-                        stack.append((producer, _reads(producer)))
+                        stack.append((producer, producer.reads()))
                         break
                 else:
                     ordered.append(node)
@@ -228,11 +236,3 @@ class Graph:
                 if node.bodies:
                     for body in node.subgraphs():
                         yield from body.walk()
-
-
-def _reads(node: Node) -> Iterator[Value]:
-    if not node.bodies:
-        return iter(node.inputs)
-    inner = (inner for body in node.subgraphs() for inner in (*body.walk(), body.result))
-    results = (nested.result for body in node.subgraphs() for inner in body.walk() for nested in inner.subgraphs())
-    return (value for reader in (node, *inner, *results) for value in reader.inputs)

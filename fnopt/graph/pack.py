@@ -36,7 +36,7 @@ class _Packer:
         main = unit.graph
         assert main.origin is not None
         self._unit, self._is_function = unit, is_function
-        interface = (*main.inputs, *main.defaults, *main.origin.outputs, *unit.kept)
+        interface: tuple[Value | ir.Value, ...] = (*main.inputs, *main.defaults, *main.origin.outputs, *unit.kept)
         self._value_names = _Names(value.name for value in interface)
         self._node_names = _Names(node.name for node in unit.control_nodes)
         self._values: dict[Value, ir.Value] = {}
@@ -125,7 +125,7 @@ class _Packer:
             name = "" if value.name == "" else self._value_names.claim(value.name or fallback)
             packed = self._values[value] = _copy(origin, name) if origin else ir.Value(name=name)
             if value.tensor is not None:
-                packed.type, packed.shape = ir.TensorType(value.tensor.dtype), ir.Shape(value.tensor.shape)
+                packed.type, packed.shape = ir.TensorType(value.tensor.dtype), ir.Shape(value.tensor.shape.numpy())
             elif packed.shape is not None and value.shape is not None:
                 packed.shape = refreshed_shape(value, packed.shape)
         return self._values[value]
@@ -145,7 +145,8 @@ def _homes(main: Graph) -> dict[Value, Graph]:
     """For each constant that is read, the innermost graph around all its readers."""
     homes: dict[Value, Graph] = {}
     nodes = list(main.walk())
-    for node in (*nodes, main.result, *(body.result for node in nodes if node.bodies for body in node.subgraphs())):
+    results = [main.result, *(body.result for node in nodes if node.bodies for body in node.subgraphs())]
+    for node in nodes + results:
         for value in node.inputs:
             if value.tensor is not None:
                 home = homes.get(value, node.graph)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -196,8 +197,8 @@ def _constant_tensor(attributes: list[ir.Attr]) -> ir.TensorProtocol | None:
     if len(attributes) != 1 or (value := attributes[0].value) is None:
         return None
     name = attributes[0].name
-    if name == "value":
-        return attributes[0].as_tensor()
+    if attributes[0].type == ir.AttributeType.TENSOR:
+        return None if _is_sparse(value) else cast(ir.TensorProtocol, value)
     return ir.Tensor(np.array(value, _CONSTANT_TYPES[name])) if name in _CONSTANT_TYPES else None
 
 

@@ -82,7 +82,7 @@ def gather(data: Array, indices: Array, axis: int) -> Array:
 
 @kernel("GatherElements")
 def gather_elements(data: Array, indices: Array, axis: int) -> Array:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return np.asarray(data[tuple(index)])
 

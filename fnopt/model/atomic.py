@@ -10,7 +10,6 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import xxhash
 
@@ -30,17 +29,16 @@ class Transaction:
     def close(self) -> None:
         self._undo.close()
 
-    def draft(self, write: Callable[[BinaryIO], None]) -> Path:
+    def draft(self, write: Callable[[Path], None]) -> Path:
         """A new hidden file beside the target, as private as the file that it will replace."""
         path = self.target.with_name(f".fnopt-{os.urandom(8).hex()}.tmp")
         self._undo.callback(_remove, path)
-        with path.open("xb") as file:
-            if self._old:
-                path.chmod(stat.S_IMODE(self._old.st_mode))
-            write(file)
-            if self._old:  # only when a model is replaced can a power cut lose anything
-                file.flush()
+        path.touch(0o600 if self._old else 0o666, exist_ok=False)
+        write(path)
+        if self._old:
+            with path.open("r+b") as file:  # only when a model is replaced can a power cut lose anything
                 os.fsync(file.fileno())
+            path.chmod(stat.S_IMODE(self._old.st_mode))
         return path
 
     def publish_data(self, draft: Path, is_source: Callable[[Path], bool]) -> Path:
@@ -69,7 +67,7 @@ class Transaction:
     def _data_names(self, draft: Path) -> Iterator[Path]:
         yield self.target.with_name(f"{self.target.name}.data")
         with draft.open("rb") as file:
-            digest = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+            digest = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
         for count in itertools.count():
             yield self.target.with_name(f"{self.target.name}.{digest}{f'-{count}' if count else ''}.data")
 

@@ -29,7 +29,7 @@ _ROUTES: dict[str, dict[int, str]] = {
 
 
 def fields(wire: Wire, position: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
-    """Each field of a message: its number, its wire type, and where it starts, where its content starts, and its end."""
+    """Each field of a message: its number, its wire type, its start, the start of its content, and its end."""
     while position < end:
         start = position
         key, position = _read_varint(wire, position, end)

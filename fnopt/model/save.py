@@ -63,7 +63,7 @@ def save(
                 pieces, progress = _model_pieces(skeleton), None
             if sum(map(len, pieces)) > PROTOBUF_LIMIT:
                 raise SaveError(f"{target}: one ONNX file holds at most 2 GB, so this model needs external data")
-            draft = transaction.draft(lambda file: write_pieces(pieces, file, progress))
+            draft = transaction.draft(lambda path: write_pieces(pieces, path, progress))
             for file in sources:
                 file.require_unchanged()
             transaction.commit(draft)
@@ -119,7 +119,7 @@ def _write_data(
             end += padding + weight.nbytes
     if not placed:
         return None
-    draft = transaction.draft(lambda file: write_pieces(pieces, file, progress))
+    draft = transaction.draft(lambda path: write_pieces(pieces, path, progress))
     path = transaction.publish_data(draft, lambda path: any(file.is_at(path) for file in sources))
     for tensor, offset, length in placed:
         tensor.external_data[0].value = path.name

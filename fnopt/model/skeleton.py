@@ -48,7 +48,7 @@ class Skeleton:
             else:
                 return tensor
             skeleton.data.append(data)
-            location, shape = str(len(skeleton.data) - 1), ir.Shape(tensor.shape)
+            location, shape = str(len(skeleton.data) - 1), ir.Shape(tensor.shape.numpy())
             return _described_as(tensor, ir.ExternalTensor(location, None, None, tensor.dtype, shape=shape, name=""))
 
         with _swapping, contextlib.ExitStack() as undo:
@@ -60,7 +60,7 @@ class Skeleton:
         """A new IR model, which shares nothing that can be changed with any other."""
 
         def weight(tensor: _Tensor) -> _Tensor:
-            if not isinstance(tensor, ir.ExternalTensor):
+            if type(tensor) is not ir.ExternalTensor:
                 return tensor
             return _described_as(
                 tensor, Weight(self.data[int(str(tensor.location))], tensor.dtype, tensor.shape.numpy())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import stat
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import numpy as np
 from fnopt.errors import ModelError
 
 COPY_CHUNK = 4 << 20
+_LEAST_MAPPED = 256 << 10
 
 
 class SourceFile:
@@ -42,15 +44,19 @@ class SourceFile:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[BufferedReader]:
-        """The file, checked once its reader is done, so that a change during the read shows too."""
+        """The file, checked again once its reader is done, so that a change during the read shows too."""
         try:
             file = self.path.open("rb")
         except OSError as error:
             raise ModelError(f"{self.path} cannot be read: {error.strerror}") from error
         with file:
+            self._check(file)
             yield file
-            if _state(os.fstat(file.fileno())) != self._state:
-                raise ModelError(f"{self.path} has changed since the model was loaded")
+            self._check(file)
+
+    def _check(self, file: BufferedReader) -> None:
+        if _state(os.fstat(file.fileno())) != self._state:
+            raise ModelError(f"{self.path} has changed since the model was loaded")
 
     def read(self, offset: int, length: int) -> memoryview:
         buffer = np.empty(length, np.uint8).data
@@ -58,6 +64,15 @@ class SourceFile:
             file.seek(offset)
             file.readinto(buffer)
         return buffer.toreadonly()
+
+    def view(self, offset: int, length: int) -> memoryview:
+        """Like `read`, but with no copy, and not to be kept: it holds a descriptor, and shows later changes."""
+        if length < _LEAST_MAPPED:
+            return self.read(offset, length)
+        skipped = offset % mmap.ALLOCATIONGRANULARITY
+        with self.opened() as file:
+            mapped = mmap.mmap(file.fileno(), skipped + length, offset=offset - skipped, access=mmap.ACCESS_READ)
+        return memoryview(mapped)[skipped:]
 
     def copy(self, offset: int, length: int, out: BinaryIO) -> None:
         with self.opened() as file:
@@ -74,6 +89,8 @@ class SourceBytes:
 
     def read(self, offset: int, length: int) -> memoryview:
         return self._content[offset : offset + length]
+
+    view = read
 
     def copy(self, offset: int, length: int, out: BinaryIO) -> None:
         out.write(self.read(offset, length))

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections import deque
+import itertools
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from fnopt.model.weights import RAW_DATA, RAW_FIELDS, Stored, Weight
 
 Progress: TypeAlias = Callable[[int, int], None]
-"""Called with the bytes written so far and the bytes to write in all."""
-
-_WORKERS = 2
-_AHEAD_BYTES = 96 << 20
-"""How much may be computed before the file is ready for it. One weight is always allowed."""
+"""Called, from any thread, with the bytes written so far and the bytes to write in all."""
 
 
 @dataclass(frozen=True)
@@ -40,27 +37,34 @@ class Payload:
     def __len__(self) -> int:
         return self.stored.length if self.stored else self.weight.nbytes
 
+    def write(self, out: BinaryIO) -> None:
+        if self.stored:
+            self.stored.source.copy(self.stored.offset, self.stored.length, out)
+        elif sum(map(out.write, self.weight.blocks())) != len(self):
+            raise ValueError(f"the data of {self.weight.name!r} does not match its type and shape")
 
-def write_pieces(pieces: Sequence[bytes | Payload], out: BinaryIO, progress: Progress | None) -> None:
-    """Changed weights are computed on other threads while this one writes."""
-    waiting = deque(piece for piece in pieces if isinstance(piece, Payload) and not piece.stored)
-    started: deque[Future[memoryview]] = deque()
-    total, written, ahead = sum(map(len, pieces)), 0, 0
-    with contextlib.ExitStack() as stack:
-        pool = ThreadPoolExecutor(_WORKERS)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        for piece in pieces:
-            while waiting and (not started or ahead + len(waiting[0]) <= _AHEAD_BYTES):
-                ahead += len(waiting[0])
-                started.append(pool.submit(waiting.popleft().weight.raw_data))
-            if isinstance(piece, bytes):
-                out.write(piece)
-            elif piece.stored:
-                piece.stored.source.copy(piece.stored.offset, piece.stored.length, out)
-            else:
-                if out.write(started.popleft().result()) != len(piece):
-                    raise ValueError(f"the data of {piece.weight.name!r} does not match its type and shape")
-                ahead -= len(piece)
-            written += len(piece)
-            if progress:
-                progress(written, total)
+
+def write_pieces(pieces: Sequence[bytes | Payload], path: Path, progress: Progress | None) -> None:
+    """Fill an existing file. Two threads take turns, so that one can compute a weight while the other writes."""
+    offsets = list(itertools.accumulate(map(len, pieces), initial=0))
+    turns, failed = itertools.count(), threading.Event()
+
+    def work() -> None:
+        try:
+            with path.open("r+b") as out:
+                while (turn := next(turns)) < len(pieces) and not failed.is_set():
+                    if progress:
+                        progress(offsets[turn], offsets[-1])
+                    out.seek(offsets[turn])
+                    piece = pieces[turn]
+                    out.write(piece) if isinstance(piece, bytes) else piece.write(out)
+        except BaseException:
+            failed.set()
+            raise
+
+    with ThreadPoolExecutor(1) as pool:
+        helper = pool.submit(work)
+        work()
+        helper.result()
+    if progress:
+        progress(offsets[-1], offsets[-1])

@@ -11,13 +11,7 @@ import onnx_ir as ir
 Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
 _GRAPH, _GRAPHS = onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS
-_PLAIN = {
-    onnx.AttributeProto.INT,
-    onnx.AttributeProto.INTS,
-    onnx.AttributeProto.FLOAT,
-    onnx.AttributeProto.FLOATS,
-    onnx.AttributeProto.STRING,
-}
+_PLAIN: set[int] = {ir.AttributeType[kind] for kind in ("INT", "INTS", "FLOAT", "FLOATS", "STRING")}
 
 
 class Parts:

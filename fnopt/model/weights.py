@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeAlias
 
@@ -63,18 +63,19 @@ class Sparse:
 Data: TypeAlias = Stored | Computed | Sparse
 
 
-class Weight(ir.TensorProtocol):
+class Weight:
     """A read-only tensor whose data is fetched on demand and never kept. Any number of them can share one `data`."""
 
     def __init__(self, data: Data, dtype: ir.DataType, dims: Sequence[int], name: str | None = None) -> None:
-        self.data = self.raw = data
+        self.data = data
+        self.raw: Any = data
         self.dtype = dtype
         self.dims = tuple(dims)
-        self.shape = ir.Shape(self.dims, frozen=True)
+        self.shape: ir.ShapeProtocol = ir.Shape(self.dims, frozen=True)
         self.name = name
-        self.doc_string = None
-        self.metadata_props = {}
-        self.meta = {}
+        self.doc_string: str | None = None
+        self.metadata_props: MutableMapping[str, str] = {}
+        self.meta: MutableMapping[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"Weight<{self.dtype},{self.shape}>(name={self.name!r})"
@@ -88,17 +89,23 @@ class Weight(ir.TensorProtocol):
         return byte_size(self.dtype, self.dims)
 
     def numpy(self) -> Array:
-        data = self.data
-        if not isinstance(data, Stored):
-            array = data.compute().view()
-        elif data.field in RAW_FIELDS and self.dtype.bitwidth >= 8:
-            array = np.frombuffer(data.read(), self.dtype.numpy()).reshape(self.dims)
-        else:
-            proto = onnx.TensorProto(data_type=self.dtype, dims=self.dims)
-            proto.MergeFromString(framing.header(data.field, data.length) + data.read())
-            array = ir.serde.deserialize_tensor(proto).numpy()
+        array = self._array(keep=True)
+        if isinstance(self.data, Computed) and not array.flags.owndata:  # it may be a view of a mapped file
+            array = np.array(array, order="C")
+        array = array.view()
         array.flags.writeable = False
         return array
+
+    def _array(self, *, keep: bool) -> Array:
+        data = self.data
+        if not isinstance(data, Stored):
+            return data.compute()
+        if data.field in RAW_FIELDS and self.dtype.bitwidth >= 8:
+            content = data.read() if keep else data.source.view(data.offset, data.length)
+            return np.frombuffer(content, self.dtype.numpy()).reshape(self.dims)
+        proto = onnx.TensorProto(data_type=self.dtype, dims=self.dims)
+        proto.MergeFromString(framing.header(data.field, data.length) + data.read())
+        return ir.serde.deserialize_tensor(proto).numpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
@@ -109,30 +116,43 @@ class Weight(ir.TensorProtocol):
     def __dlpack_device__(self) -> Any:
         return np.empty(0).__dlpack_device__()
 
-    def raw_data(self) -> memoryview:
-        """The elements as TensorProto.raw_data holds them."""
-        if isinstance(self.data, Stored) and self.data.field in RAW_FIELDS:
-            return self.data.read()
+    def blocks(self) -> Iterator[memoryview]:
+        """The elements as TensorProto.raw_data holds them. Each block is valid until the next is asked for."""
+        array = self._array(keep=False)
         if self.dtype.bitwidth < 8:
-            return memoryview(ir.Tensor(self.numpy(), self.dtype).tobytes())
-        return contiguous(self.numpy()).reshape(-1).view(np.uint8).data
+            yield memoryview(ir.Tensor(array, self.dtype).tobytes())
+        else:
+            for block in (
+                _transposed_rows(array) if array.ndim == 2 and array.strides[0] < array.strides[1] else [array]
+            ):
+                yield np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
 
     def tobytes(self) -> bytes:
-        return bytes(self.raw_data())
+        return b"".join(map(bytes, self.blocks()))
 
     def tofile(self, file: BinaryIO) -> None:
-        file.write(self.raw_data())
+        file.writelines(self.blocks())
+
+
+def glimpse(tensor: ir.TensorProtocol) -> Array:
+    """A tensor's data with as little copying as can be, for a caller that neither changes nor keeps it."""
+    return tensor._array(keep=False) if isinstance(tensor, Weight) else tensor.numpy()
 
 
 def byte_size(dtype: ir.DataType, dims: Sequence[int]) -> int:
     return -(-math.prod(dims) * dtype.bitwidth // 8)
 
 
-def contiguous(array: Array) -> Array:
-    """The array in row-major order. NumPy's own copy of a large transposed matrix misses the cache at every step."""
-    if array.ndim != 2 or array.flags.c_contiguous:
-        return np.ascontiguousarray(array)
-    result = np.empty(array.shape, array.dtype)
-    for column in range(0, array.shape[1], 64):
-        result[:, column : column + 64] = array[:, column : column + 64]
-    return result
+def _transposed_rows(array: Array) -> Iterator[Array]:
+    """The rows of a transposed matrix, some at a time. NumPy's own copy misses the cache at every element."""
+    rows, columns = 128, 256
+    block = np.empty((rows, array.shape[1]), array.dtype)
+    tile = np.empty((columns, rows + 8), array.dtype).T  # the 8 keeps its columns out of one another's cache sets
+    for top in range(0, array.shape[0], rows):
+        band = array[top : top + rows]
+        for left in range(0, array.shape[1], columns):
+            part = band[:, left : left + columns]
+            cached = tile[: part.shape[0], : part.shape[1]]
+            cached[...] = part
+            block[: len(band), left : left + columns] = cached
+        yield block[: len(band)]

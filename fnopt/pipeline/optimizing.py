@@ -26,6 +26,7 @@ def optimize(
     outputs: Sequence[str] | None = None,
     freeze_defaults: bool = False,
     opset: int | None = None,
+    exact_opset: bool = False,
     options: Mapping[str, Any] | None = None,
     devices: Sequence[str] = ("cpu",),
     jit_level: int = 2,
@@ -43,7 +44,7 @@ def optimize(
     control_names = names(control_rets)
     context = PassContext(devices, jit_level, options or {}, control_names)
     changes = Changes(
-        input_shapes or {}, dims or {}, None if outputs is None else names(outputs), freeze_defaults, opset
+        input_shapes or {}, dims or {}, None if outputs is None else names(outputs), freeze_defaults, opset, exact_opset
     )
     registry = registry or global_registry()
     registry.load_default()

@@ -29,6 +29,7 @@ class Changes:
     outputs: Sequence[str] | None = None
     freeze_defaults: bool = False
     opset: int | None = None
+    exact_opset: bool = False
 
 
 def prepare(model: ir.Model, changes: Changes, control_rets: Collection[str], notes: list[str]) -> ir.Model:
@@ -44,7 +45,9 @@ def prepare(model: ir.Model, changes: Changes, control_rets: Collection[str], no
         _choose_outputs(graph, changes.outputs)
     if changes.input_shapes or changes.dims or changes.outputs is not None:
         _describe_outputs(model, notes)
-    return model if changes.opset is None else raise_opset(model, changes.opset, control_rets)
+    if changes.opset is None:
+        return model
+    return raise_opset(model, changes.opset, control_rets, notes, exact=changes.exact_opset)
 
 
 def _input(graph: ir.Graph, name: str) -> ir.Value:

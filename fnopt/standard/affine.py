@@ -10,7 +10,7 @@ import onnx_ir as ir
 from fnopt.graph.dims import static
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import FLOATS
-from fnopt.model.weights import Array
+from fnopt.model.weights import Array, glimpse
 from fnopt.standard.matching import with_constant
 from fnopt.standard.rewriter import Rewriter
 
@@ -95,7 +95,7 @@ def scaled_weights(rewriter: Rewriter, weights: Value, spread: Callable[[tuple[i
         if not _survives_rounding(compute(weights.array()), dtype):
             return None
     elif (most := float(np.abs(factors).max())) > 1:  # only then is there any need to read the weights now
-        array = weights.array()
+        array = glimpse(weights.tensor)
         if not max(float(array.max()), -float(array.min())) * most < dtype.max:
             return None
     return rewriter.constants.computed(compute, [weights], dtype, dims)

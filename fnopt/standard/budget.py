@@ -64,6 +64,6 @@ def _file_bytes(value: Value) -> int:
     tensor = value.tensor
     if isinstance(tensor, Weight) and isinstance(tensor.data, Stored):
         return tensor.data.length
-    if isinstance(tensor, ir.TensorProtoTensor):
-        return min(tensor.raw.ByteSize(), tensor.nbytes)
+    if type(tensor) is ir.TensorProtoTensor:
+        return min(tensor.raw.ByteSize(), value.nbytes)
     return value.nbytes

@@ -76,23 +76,28 @@ def split(rewriter: Rewriter, value: Value, axis: int, lengths: Sequence[int]) -
     return rewriter.add_node("Split", [value], len(lengths), {"axis": axis, "split": lengths}).outputs
 
 
-def size_vector(rewriter: Rewriter, dims: Shape, holders: Sequence[Value]) -> Value | None:
-    """`dims` as a tensor, read off the shapes of the graph's inputs or, failing those, of `holders`."""
+def size_vector(
+    rewriter: Rewriter, dims: Shape, holders: Sequence[Value], computed: Sequence[Value] = ()
+) -> Value | None:
+    """`dims` as a tensor, read off the shapes of the graph's inputs or of `holders`, or else among `computed` sizes."""
     candidates = [*_input_holders(rewriter, dims), *holders]
     whole = next((holder for holder in candidates if set(dims).issubset(holder.shape or ())), None)
+    singles = {value.items[0]: value for value in computed if value.items and value.shape == (1,)}
 
     def holder_of(dim: Dim) -> Value | None:
-        return whole or (
-            None if isinstance(dim, int) else next((h for h in candidates if dim in (h.shape or ())), None)
-        )
+        if whole is not None or isinstance(dim, int) or dim in singles:
+            return whole
+        return next((holder for holder in candidates if dim in (holder.shape or ())), None)
 
     pieces = []
-    for holder, run in itertools.groupby(dims, holder_of):
+    for (holder, is_number), run in itertools.groupby(dims, lambda d: (holder_of(d), not whole and isinstance(d, int))):
         wanted = tuple(run)
         if holder is not None:
             pieces.append(_sizes_of(rewriter, holder, wanted))
-        elif (numbers := static(wanted)) is not None:
-            pieces.append(rewriter.constants.of_ints(numbers))
+        elif is_number:
+            pieces.append(rewriter.constants.of_ints(static(wanted) or ()))
+        elif singles.keys() >= set(wanted):
+            pieces += map(singles.__getitem__, wanted)
         else:
             return None
     return pieces[0] if len(pieces) == 1 else rewriter.add("Concat", *pieces, axis=0)

@@ -19,12 +19,17 @@ _MOST_REWRITES_PER_NODE = 100
 class Driver:
     """Sweeps the graph in order. At each node it updates the shapes, then tries the rules for its operator."""
 
-    def __init__(self, inference: Inference, rules: Sequence[Rule], budget: Budget) -> None:
+    def __init__(
+        self, inference: Inference, rules: Sequence[Rule], budget: Budget, *, exact_before_quantizers: bool
+    ) -> None:
         self.rewriter = Rewriter(inference, budget, self._requeue)
         self.hits: Counter[str] = Counter()
         self.wanted: dict[Node, str] = {}
         """Nodes that would become an operator that the opset lacks."""
+        self.held_back: set[Node] = set()
+        """Nodes left as they are because a change in rounding would reach a quantizer."""
         self._inference, self._rules = inference, rules
+        self._exact: set[Node] = set()
         self._by_op: dict[str, list[Rule]] = {}
         self._stage = Stage.CLEAN
         self._sweep_number = 0
@@ -36,6 +41,8 @@ class Driver:
             node.swept = 0
         # First of all, as nothing may be learned from a node that need not run.
         self.rewriter.remove_dead(nodes)
+        if exact_before_quantizers:
+            self._exact = _upstream_of_quantizers(nodes)
 
     def run(self) -> None:
         sizes = self.rewriter.sizes
@@ -92,7 +99,14 @@ class Driver:
             try:
                 result = rule.apply(node, rewriter)
             except OpsetTooOldError as error:
-                self.wanted[node], result = error.op, None
+                result = None
+                if node not in self._exact:
+                    self.wanted[node] = error.op
+            if result is not None and node in self._exact:
+                if rule.rounds:
+                    self.held_back.add(node)
+                    result = None
+                self._exact.update(rewriter.drafts)
             if result is None:
                 if rewriter.drafts:
                     rewriter.abandon()
@@ -112,6 +126,18 @@ class Driver:
         if self._rewrites_left < 0:
             busiest = ", ".join(name for name, _ in self.hits.most_common(2))
             raise RuntimeError(f"the rewriting does not end; try skipping one of the rules {busiest}")
+
+
+def _upstream_of_quantizers(nodes: list[Node]) -> set[Node]:
+    """Among many activations, some lie so near a step of a quantizer that their last bit decides a whole step."""
+    pending = [node for node in nodes if node.alive and node.op in ("QuantizeLinear", "DynamicQuantizeLinear")]
+    found: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        sources = {value.producer for value in node.reads() if value.producer} - found
+        found |= sources
+        pending += sources
+    return found
 
 
 def _by_value(node: Node, result: Value | Sequence[Value] | Mapping[Value, Value]) -> Mapping[Value, Value]:

@@ -49,5 +49,5 @@ def _reader(value: Value) -> Callable[[int, int], memoryview]:
     assert tensor is not None
     if isinstance(tensor, Weight) and isinstance(data := tensor.data, Stored) and data.field in RAW_FIELDS:
         return lambda start, length: data.source.read(data.offset + start, length)
-    content = tensor.raw_data() if isinstance(tensor, Weight) else memoryview(tensor.tobytes())
+    content = memoryview(tensor.tobytes())
     return lambda start, length: content[start : start + length]

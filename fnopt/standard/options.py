@@ -18,6 +18,8 @@ class Options:
     keep_functions: bool = False
     nonempty: bool = False
     """The caller's promise that no dynamic dimension of an input is ever zero."""
+    requantize: bool = False
+    """Allows changes in rounding before a quantizer, which can move an activation by a whole step."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], rule_names: Collection[str]) -> Options:

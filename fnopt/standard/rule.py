@@ -37,11 +37,15 @@ class Rule:
     stage: Stage
     must_shrink: bool
     """Whether to discard a result that does not lower the number of nodes."""
+    rounds: bool
+    """Whether it regroups floating-point arithmetic, so that the last bits of a result may change."""
 
     @property
     def identity(self) -> str:
         return (self.apply.__doc__ or "").partition("\n")[0]
 
 
-def rule(*ops: str, stage: Stage = Stage.CLEAN, must_shrink: bool = False) -> Callable[[RuleFunction], Rule]:
-    return lambda function: Rule(function.__name__, function, ops, stage, must_shrink)
+def rule(
+    *ops: str, stage: Stage = Stage.CLEAN, must_shrink: bool = False, rounds: bool = False
+) -> Callable[[RuleFunction], Rule]:
+    return lambda function: Rule(function.__name__, function, ops, stage, must_shrink, rounds)

@@ -43,6 +43,7 @@ class _Run:
         self._budget = Budget(sum(tensor.nbytes for tensor in model.graph.initializers.tensors()))
         self._overridden = {(function.domain, function.name) for function in model.functions.values()}
         self._wanted: Counter[str] = Counter()
+        self._held_back = 0
 
     def run(self) -> None:
         model, context = self._model, self._context
@@ -89,12 +90,18 @@ class _Run:
                 del model.functions[identifier]
 
     def _optimize(self, unit: Unit, *, is_function: bool) -> ir.Graph:
-        driver = Driver(Inference(unit, typed_inputs=not is_function), self._rules, self._budget)
+        driver = Driver(
+            Inference(unit, typed_inputs=not is_function),
+            self._rules,
+            self._budget,
+            exact_before_quantizers=not self._options.requantize,
+        )
         if duplicates.RULE_NAME not in self._options.skip and (repeated := duplicates.duplicate_weights(unit.graph)):
             driver.rewriter.commit(None, repeated)
             driver.hits[duplicates.RULE_NAME] = len(repeated)
         driver.run()
         self._context.rule_hits += driver.hits
+        self._held_back += len(driver.held_back)
         self._wanted.update(driver.wanted.values())
         return pack(unit, is_function=is_function)
 
@@ -105,6 +112,11 @@ class _Run:
             opset = next(opset for opset in opsets if all(signature(op, opset) for op in self._wanted))
             found = ", ".join(f"{count} {op}" for op, count in self._wanted.most_common())
             notes.append(f"With --opset {opset}, groups of nodes would become standard operators: {found}.")
+        if self._held_back:
+            notes.append(
+                f"{self._held_back} rewrites were held back, as their rounding would reach a quantizer and move some "
+                "activations by a whole step. --option requantize=true allows them."
+            )
         if defaults := sum(value.is_initializer() for value in graph.inputs):
             notes.append(
                 f"{defaults} of the inputs have defaults, which a caller may override. "

@@ -129,12 +129,12 @@ def resize(node: Node, sizes: Sizes) -> Shape | None:
         return result
     axes = normal_axes(node.attrs.get("axes") or range(len(source)), len(source))
     lengths: list[Dim | None] = [None] * len(axes)
+    is_cropped = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if wanted:
         lengths = [dim if is_size(dim) else None for dim in wanted]
-    elif node.attrs.get("coordinate_transformation_mode") != "tf_crop_and_resize" and wanted is not None:
-        if scales is ABSENT or scales.tensor is not None:
-            factors = node.attrs.get("scales", ()) if scales is ABSENT else scales.array().tolist()
-            lengths = [_scaled(source[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
+    elif wanted == () and not is_cropped and (scales is ABSENT or scales.tensor is not None):
+        factors = node.attrs.get("scales", ()) if scales is ABSENT else scales.array().tolist()
+        lengths = [_scaled(source[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
     for axis, length in zip(axes, lengths, strict=True):
         source = replaced(source, axis, result[axis] if length is None else length)
     return source

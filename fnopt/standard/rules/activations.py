@@ -14,7 +14,7 @@ from fnopt.standard.rules.clips import clip_bounds
 _CUBIC = 0.044715
 
 
-@rule("Mul", "Div", stage=Stage.FUSE)
+@rule("Mul", "Div", stage=Stage.FUSE, rounds=True)
 def fuse_gelu(node: Node, rewriter: Rewriter) -> Value | None:
     """x * (1 + erf(x / sqrt(2))) / 2 = gelu(x), and likewise the form with tanh"""
     for x, gate, factor in _gated(node):
@@ -30,7 +30,7 @@ def fuse_gelu(node: Node, rewriter: Rewriter) -> Value | None:
     return None
 
 
-@rule("Mul", "Div", stage=Stage.FUSE)
+@rule("Mul", "Div", stage=Stage.FUSE, rounds=True)
 def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Value | None:
     """x * clip(x + 3, 0, 6) / 6 = x * hard_sigmoid(x, 1/6, 1/2) = hard_swish(x)"""
     for x, gate, factor in _gated(node):
@@ -42,7 +42,7 @@ def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Value | None:
     return None
 
 
-@rule("Mul", "Div", stage=Stage.REGROUP)
+@rule("Mul", "Div", stage=Stage.REGROUP, rounds=True)
 def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Value | None:
     """clip(x + 3, 0, 6) / 6 = hard_sigmoid(x, 1/6, 1/2)"""
     pair = with_scalar(node)
@@ -57,7 +57,7 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Value | None:
     return rewriter.add("HardSigmoid", x, alpha=1 / 6, beta=0.5)
 
 
-@rule("Mul", stage=Stage.FUSE)
+@rule("Mul", stage=Stage.FUSE, rounds=True)
 def fuse_swish(node: Node, rewriter: Rewriter) -> Value | None:
     """x * sigmoid(a * x) = swish(x, a)"""
     for x, gate in both_orders(node):

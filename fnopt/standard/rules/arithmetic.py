@@ -62,7 +62,7 @@ def absorb_negation(node: Node, rewriter: Rewriter) -> Value | None:
     return None
 
 
-@rule("Mul")
+@rule("Mul", rounds=True)
 def divide_directly(node: Node, rewriter: Rewriter) -> Value | None:
     """x * (1 / y) = x / y, but for rounding"""
     for value, other in both_orders(node):
@@ -76,7 +76,7 @@ def divide_directly(node: Node, rewriter: Rewriter) -> Value | None:
     return None
 
 
-@rule("Add", "Mul", stage=Stage.REGROUP)
+@rule("Add", "Mul", stage=Stage.REGROUP, rounds=True)
 def merge_constant_operands(node: Node, rewriter: Rewriter) -> Value | None:
     """(x * a) * b = x * (a * b), and for integers the same with +; with floats, (x + a) + b is how one rounds"""
     outer, dtype = with_scalar(node), node.output.dtype

@@ -33,7 +33,7 @@ class _Attention:
     """Whether NaN weights are replaced by zero, as PyTorch does for rows that are masked with -inf throughout."""
 
 
-@rule("MatMul", stage=Stage.FUSE)
+@rule("MatMul", stage=Stage.FUSE, rounds=True)
 def fuse_attention(node: Node, rewriter: Rewriter) -> Value | None:
     """softmax(q @ transpose(k) * scale + mask) @ v = attention(q, k, v, mask)"""
     found = _match(node)

@@ -20,7 +20,7 @@ _CHANNELS_LAST = ("MatMul", "LayerNormalization", "RMSNormalization")
 _DEEPEST_SEARCH = 8
 
 
-@rule(*_AFFINE, stage=Stage.REGROUP)
+@rule(*_AFFINE, stage=Stage.REGROUP, rounds=True)
 def fold_into_layer(node: Node, rewriter: Rewriter) -> Value | None:
     """layer(x, w, b) * s + t = layer(x, w * s, b * s + t), with one s and t for each channel"""
     source = affine_input(node)
@@ -36,7 +36,7 @@ def fold_into_layer(node: Node, rewriter: Rewriter) -> Value | None:
     return terms and _absorb(source, *terms, rewriter)
 
 
-@rule("Mul", "Div", stage=Stage.REGROUP)
+@rule("Mul", "Div", stage=Stage.REGROUP, rounds=True)
 def fold_scalar_upstream(node: Node, rewriter: Rewriter) -> Value | None:
     """(reshape(x @ w) @ y) * c = reshape(x @ (w * c)) @ y"""
     pair = with_scalar(node)
@@ -45,7 +45,7 @@ def fold_scalar_upstream(node: Node, rewriter: Rewriter) -> Value | None:
     return _scale_upstream(pair[0], pair[1] if node.op == "Mul" else 1 / pair[1], rewriter, _DEEPEST_SEARCH)
 
 
-@rule("Conv", "Gemm", "MatMul", stage=Stage.REGROUP)
+@rule("Conv", "Gemm", "MatMul", stage=Stage.REGROUP, rounds=True)
 def fold_input_scale(node: Node, rewriter: Rewriter) -> Value | None:
     """layer(x * s, w) = layer(x, s * w); before a Gemm, batch_norm(x) goes the same way"""
     inner = node.inputs[0].only_from("Mul", "Div", "BatchNormalization")

@@ -18,7 +18,7 @@ _GEMM_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
 _FIRST_WITH_OPTIONAL_BIAS = 11
 
 
-@rule("Add", stage=Stage.REGROUP)
+@rule("Add", stage=Stage.REGROUP, rounds=True)
 def form_gemm(node: Node, rewriter: Rewriter) -> Value | None:
     """a @ b + c = gemm(a, b, c), for matrices, where c does not widen the result"""
     for value, bias in both_orders(node):
@@ -28,7 +28,7 @@ def form_gemm(node: Node, rewriter: Rewriter) -> Value | None:
     return None
 
 
-@rule("MatMul", "Gemm", stage=Stage.REGROUP)
+@rule("MatMul", "Gemm", stage=Stage.REGROUP, rounds=True)
 def absorb_transposes(node: Node, rewriter: Rewriter) -> Value | None:
     """transpose(a) @ b = gemm(a, b, transA=1)"""
     if not _suits_gemm(node) or (node.op == "MatMul" and rewriter.opset < _FIRST_WITH_OPTIONAL_BIAS):
@@ -40,7 +40,7 @@ def absorb_transposes(node: Node, rewriter: Rewriter) -> Value | None:
     return None if operands == node.inputs else rewriter.add("Gemm", *operands, **attrs)
 
 
-@rule("Reshape", "Unsqueeze", must_shrink=True)
+@rule("Reshape", "Unsqueeze", must_shrink=True, rounds=True)
 def unflatten_matmul(node: Node, rewriter: Rewriter) -> Value | None:
     """reshape(flatten(x) @ w + b, [*rows of x, n]) = x @ w + b"""
     inner = node.inputs[0].only_from("Gemm", "MatMul")

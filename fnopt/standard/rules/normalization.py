@@ -13,7 +13,7 @@ from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
 
 
-@rule("Div", "Mul", stage=Stage.FUSE)
+@rule("Div", "Mul", stage=Stage.FUSE, rounds=True)
 def fuse_normalization(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
     """x / sqrt(mean(x * x) + eps) * g = rms_norm(x, g), and for x = y - mean(y), plus b, layer_norm(y, g, b)"""
     found = _normalized(node)

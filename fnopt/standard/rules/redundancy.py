@@ -41,7 +41,7 @@ def remove_same_shape(node: Node, rewriter: Rewriter) -> Value | None:
         ranges = slice_ranges(node)
         if ranges is None or any(step < 0 and source.shape[axis] != 1 for axis, (_, _, step) in ranges.items()):
             return None
-    if node.op == "Pad" and set(pad_amounts(node) or [None]) != {
+    if node.op == "Pad" and set(pad_amounts(node) or ()) != {
         (0, 0)
     }:  # it may add on one side what it cuts on the other
         return None

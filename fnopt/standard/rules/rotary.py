@@ -18,7 +18,7 @@ SWAP_HEADS = (0, 2, 1, 3)
 _DEEPEST_SEARCH = 10
 
 
-@rule("Add", stage=Stage.FUSE)
+@rule("Add", stage=Stage.FUSE, rounds=True)
 def fuse_rotary_embedding(node: Node, rewriter: Rewriter) -> Value | None:
     """x * cos + concat(-x2, x1) * sin = rotary_embedding(x), where cos and sin are each one table twice over"""
     found = _rotation(node, rewriter)

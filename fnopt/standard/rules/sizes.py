@@ -31,16 +31,16 @@ def reuse_sizes(node: Node, rewriter: Rewriter) -> Value | None:
     if value.items is None:
         return None
     key = value.dtype, value.shape, value.items
-    for earlier in (rewriter.memo.get(key), *node.inputs):
-        if earlier is None or earlier is value or (earlier.dtype, earlier.shape, earlier.items) != key:
-            continue
-        source = earlier.producer
+    for operand in node.inputs:
+        if (operand.dtype, operand.shape, operand.items) == key:
+            return operand
+    earlier: Value | None = rewriter.memo.get(key)
+    source = earlier and earlier.producer
+    if earlier and source and source.alive and (earlier.dtype, earlier.shape, earlier.items) == key:
         # Only what comes strictly earlier is sure not to depend on this node.
-        if earlier in node.inputs or (
-            source.alive and source.position < node.position and source.graph.encloses(node.graph)
-        ):
+        if source.position < node.position and source.graph.encloses(node.graph):
             return earlier
-        if source.alive and source.position == node.position:
+        if source.position == node.position:
             return None
     rewriter.memo[key] = value
     return None
@@ -63,20 +63,21 @@ def measure_earlier(node: Node, rewriter: Rewriter) -> Value | None:
 
 @rule(*ITEM_RULES, stage=Stage.REGROUP, must_shrink=True)
 def rebuild_sizes(node: Node, rewriter: Rewriter) -> Value | None:
-    """Sizes that are some tensor's dimensions are read straight off its shape"""
+    """A list of sizes is read straight off a shape, or put together in one step"""
     value = node.outputs[0]
     if not value.items or value.dtype != ir.DataType.INT64 or value.shape is None or not all(map(is_size, value.items)):
         return None
-    vector = size_vector(rewriter, value.items, _measured_values(node))
+    sources = _sources(node)
+    measured = [source.inputs[0] for source in sources if source.op == "Shape"]
+    computed = [operand for source in sources for operand in source.inputs if operand.dtype == value.dtype]
+    vector = size_vector(rewriter, value.items, measured, computed)
     return None if vector is None else reshaped(rewriter, vector, value.shape)
 
 
-def _measured_values(node: Node) -> list[Value]:
-    """The tensors from whose shapes `node` gets its sizes."""
-    nodes, measured = [node], []
+def _sources(node: Node) -> list[Node]:
+    """The nearest of the nodes that compute the sizes of `node`."""
+    nodes = [node]
     for source in nodes:
-        if source.op == "Shape":
-            measured.append(source.inputs[0])
-        elif len(nodes) < _DEEPEST_SEARCH:
+        if source.op != "Shape" and len(nodes) < _DEEPEST_SEARCH:
             nodes += (value.producer for value in source.inputs if value.producer and value.items is not None)
-    return measured
+    return nodes

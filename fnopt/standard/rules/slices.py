@@ -31,8 +31,8 @@ def merge_slices(node: Node, rewriter: Rewriter) -> Value | None:
         stop = picked.stop if picked.stop >= 0 else _BEFORE_THE_START
         merged[axis] = (picked.start, stop, picked.step) if len(picked) > 1 else (*_one_or_none(picked), 1)
     starts, ends, steps = zip(*merged.values(), strict=True)
-    steps = None if set(steps) == {1} else steps
-    return rewriter.add("Slice", inner.inputs[0], starts=starts, ends=ends, axes=list(merged), steps=steps)
+    strides = None if set(steps) == {1} else steps
+    return rewriter.add("Slice", inner.inputs[0], starts=starts, ends=ends, axes=list(merged), steps=strides)
 
 
 @rule("Slice", "Split")
