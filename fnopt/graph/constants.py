@@ -23,14 +23,14 @@ class Constants:
     def __init__(self) -> None:
         self._known: dict[Hashable, Value] = {}
 
-    def of_tensor(self, tensor: ir.TensorProtocol, origin: ir.Value | None = None) -> Value:
+    def of_tensor(self, tensor: ir.TensorProtocol, origin: ir.Value | None = None, *, shared: bool = True) -> Value:
         dtype = tensor.dtype
         # Asking a parsed tensor for its shape builds an object, as does isinstance() on onnx_ir's protocols.
         dims = tuple(tensor.raw.dims if type(tensor) is ir.TensorProtoTensor else tensor.shape.numpy())
         size = tensor.nbytes if dtype == ir.DataType.STRING else byte_size(dtype, dims)
         is_small = dtype != ir.DataType.STRING and size < LARGE
         # By their bytes, as 0.0 and -0.0 compare equal.
-        key = (dtype, dims, tensor.tobytes()) if is_small else id(tensor)
+        key = (dtype, dims, tensor.tobytes()) if is_small and shared else id(tensor)
         if (value := self._known.get(key)) is None:
             value = self._known[key] = Value(origin=origin)
             value.tensor, value.dtype, value.shape = tensor, dtype, dims

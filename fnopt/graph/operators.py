@@ -33,3 +33,12 @@ REDUCTIONS = _family(
 RANDOM = _family("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+
+LAST_RUNNABLE_OPSET = {
+    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 21),
+    **dict.fromkeys(("Bernoulli", "Multinomial", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 21),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "ReduceLogSum", "ReduceLogSumExp"), 27),
+    **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 27),
+    "Swish": 24,
+}
+"""The last opset in which ONNX Runtime 1.32 has a kernel, for the operators that it has not kept up with."""

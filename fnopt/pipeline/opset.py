@@ -12,6 +12,7 @@ from fnopt.errors import ModelError, UsageError, listing, summary
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Node
+from fnopt.graph.operators import LAST_RUNNABLE_OPSET
 from fnopt.graph.pack import pack
 from fnopt.graph.unpack import Unit
 from fnopt.model.skeleton import Skeleton
@@ -19,16 +20,9 @@ from fnopt.model.stowage import names_used_in_training
 from fnopt.model.walk import Contents, Parts
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
-_NEEDS_MENDING = (*_SOFTMAXES, "Pad", "Clip", "Resize", "Scan")
+_NEEDS_MENDING = (*_SOFTMAXES, "Pad", "Clip", "Resize")
 
 _RUNTIME_LIMIT = 28
-_LAST_RUNNABLE = {
-    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 21),
-    **dict.fromkeys(("Bernoulli", "Multinomial", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 21),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "ReduceLogSum", "ReduceLogSumExp"), 27),
-    **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 27),
-}
-"""The last opset in which ONNX Runtime 1.32 has a kernel, for the operators that it has not kept up with."""
 
 
 def raise_opset(
@@ -65,7 +59,9 @@ def raise_opset(
 
 def _runnable_opset(model: ir.Model, current: int, wanted: int, notes: list[str]) -> int:
     """The opset nearest to `wanted` at which a model that runs in ONNX Runtime goes on running there."""
-    limits = {op: _LAST_RUNNABLE[op] for node in Contents(model).nodes if (op := node.op_type) in _LAST_RUNNABLE}
+    limits = {
+        op: LAST_RUNNABLE_OPSET[op] for node in Contents(model).nodes if (op := node.op_type) in LAST_RUNNABLE_OPSET
+    }
     limits["any model"] = _RUNTIME_LIMIT
     culprit = min(limits, key=limits.__getitem__)
     if not current <= limits[culprit] < wanted:
@@ -94,7 +90,7 @@ def _nodes_to_mend(model: ir.Model) -> dict[str | None, Node]:
     inference.bind_inputs()
     inference.infer_graph(unit.graph)
     nodes = {node.output.name: node for node in unit.graph.walk() if node.op in _NEEDS_MENDING}
-    if unit.opset < 9 and any(node.op == "Scan" for node in nodes.values()):
+    if unit.opset < 9 and any(node.op_type == "Scan" for node in unit.graph.walk()):
         raise ModelError("Scan lost its batch axis in opset 9")
     return nodes
 

@@ -52,7 +52,7 @@ def is_foldable(node: Node) -> bool:
         case "Conv":
             return node.attrs["auto_pad"] == "NOTSET" and source.nbytes < _MOST_FOR_SLOW_KERNELS
         case "Pad":
-            return node.attrs["mode"] == "constant" or min(node.ints("pads") or [0]) >= 0
+            return node.attrs["mode"] in ("constant", "edge") or min(node.ints("pads") or [0]) >= 0
         case "NonZero":
             return bool(source.rank)
     return True

@@ -14,7 +14,18 @@ from fnopt.graph.sizes import Sizes, is_size
 
 _SAME_SHAPE = (
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
-    *("CastLike", "Clip", "CumSum", "Dropout", "Hardmax", "Identity", "LogSoftmax", "LRN", "RotaryEmbedding"),
+    *(
+        "CastLike",
+        "Clip",
+        "CumSum",
+        "Dropout",
+        "Hardmax",
+        "Identity",
+        "LogSoftmax",
+        "LRN",
+        "RMSNormalization",
+        "RotaryEmbedding",
+    ),
     *("ScatterElements", "ScatterND", "Softmax", "Trilu"),
 )
 
@@ -70,6 +81,17 @@ def reduction(node: Node, sizes: Sizes) -> Shape | None:
     if dims is None or axes is None:
         return unknown_shape(node, sizes, node.inputs[0].rank) if keep else None
     return tuple(1 if axis in axes else dim for axis, dim in enumerate(dims) if keep or axis not in axes)
+
+
+@shape_of("Attention")
+def attention(node: Node, sizes: Sizes) -> Shape | None:
+    query, value = node.inputs[0].shape, node.inputs[2].shape
+    if query is None or value is None:
+        return unknown_shape(node, sizes, node.inputs[0].rank)
+    if len(query) == 4:
+        return (*query[:3], value[3])
+    heads, kv_heads = node.attrs.get("q_num_heads", 0), node.attrs.get("kv_num_heads", 0)
+    return (*query[:2], sizes.quotient(value[2], kv_heads) * heads)
 
 
 @shape_of("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")

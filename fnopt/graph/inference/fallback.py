@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import onnx
 import onnx_ir as ir
 
@@ -14,42 +16,49 @@ from fnopt.model.weights import LARGE
 
 # onnx infers other sizes for these than runtimes give, for some of their attributes.
 _RANK_ONLY = {"Col2Im", "DFT", "MaxRoiPool", "MaxUnpool", "STFT", "StringNormalizer", "TfIdfVectorizer"}
+_STAND_IN = 5040
+"""A size that most things divide."""
 
 
 def infer_with_onnx(node: Node, sizes: Sizes, opset: int) -> list[Fact]:
-    names = ["" if value is ABSENT else f"input{index}" for index, value in enumerate(node.inputs)]
-    inputs = {name: value for name, value in zip(names, node.inputs, strict=True) if name}
-    if node.signature is None or any(value.dtype is None for value in inputs.values()):
+    if any(value.dtype is None for value in node.inputs if value is not ABSENT):
         return []
-    symbols = {str(id(dim)): dim for value in inputs.values() for dim in value.shape or () if not isinstance(dim, int)}
-    try:
-        inferred = onnx.shape_inference.infer_node_outputs(
-            node.signature.schema,
-            node_proto(node.signature, names, len(node.outputs), {a.name: a.value for a in node.attributes}),
-            {name: _type_proto(value) for name, value in inputs.items()},
-            {n: ir.serde.serialize_tensor(v.tensor) for n, v in inputs.items() if v.tensor and v.nbytes < LARGE},
-            opset_imports=[onnx.helper.make_opsetid("", opset)],
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        return []
+    symbols = {str(id(dim)): dim for value in node.inputs for dim in value.shape or () if not isinstance(dim, int)}
+    types = _infer(node, opset, lambda dim: str(id(dim)))
+    # Some of its functions read a dynamic size as zero. A number is believed only if it stays when the sizes change.
+    checks = _infer(node, opset, lambda dim: _STAND_IN) if symbols and types else types
 
-    def dim(value: Value, axis: int, proto: onnx.TensorShapeProto.Dimension) -> Dim:
+    def dim(value: Value, axis: int, proto: onnx.TensorShapeProto.Dimension, check: onnx.TypeProto.Tensor) -> Dim:
         if node.op not in _RANK_ONLY:
-            if proto.HasField("dim_value") and proto.dim_value >= 0:
-                return int(proto.dim_value)
             if proto.dim_param in symbols:
                 return symbols[proto.dim_param]
+            if proto.HasField("dim_value") and proto.dim_value >= 0 and check.shape.dim[axis : axis + 1] == [proto]:
+                return int(proto.dim_value)
         return sizes.unknown(value, axis)
 
     facts: list[Fact] = []
     for index, value in enumerate(node.outputs):
-        tensor = inferred.get(str(index), onnx.TypeProto()).tensor_type
-        shape = tuple(dim(value, *pair) for pair in enumerate(tensor.shape.dim)) if tensor.HasField("shape") else None
-        facts.append((ir.DataType(tensor.elem_type) or None, shape))
+        tensor, check = (found.get(str(index), onnx.TypeProto()).tensor_type for found in (types, checks))
+        shape = tuple(dim(value, axis, proto, check) for axis, proto in enumerate(tensor.shape.dim))
+        facts.append((ir.DataType(tensor.elem_type) or None, shape if tensor.HasField("shape") else None))
     return facts
 
 
-def _type_proto(value: Value) -> onnx.TypeProto:
-    assert value.dtype is not None
-    dims = None if value.shape is None else [dim if isinstance(dim, int) else str(id(dim)) for dim in value.shape]
-    return onnx.helper.make_tensor_type_proto(value.dtype, dims)
+def _infer(node: Node, opset: int, spell: Callable[[Dim], int | str]) -> dict[str, onnx.TypeProto]:
+    """The outputs' types by their places, or nothing if onnx finds fault with the node."""
+    assert node.signature is not None
+    names = ["" if value is ABSENT else f"input{index}" for index, value in enumerate(node.inputs)]
+    types, constants = {}, {}
+    for name, value in zip(names, node.inputs, strict=True):
+        if value.dtype is not None:
+            dims = None if value.shape is None else [dim if isinstance(dim, int) else spell(dim) for dim in value.shape]
+            types[name] = onnx.helper.make_tensor_type_proto(value.dtype, dims)
+        if value.tensor is not None and value.nbytes < LARGE:
+            constants[name] = ir.serde.serialize_tensor(value.tensor)
+    proto = node_proto(node.signature, names, len(node.outputs), {a.name: a.value for a in node.attributes})
+    try:
+        return onnx.shape_inference.infer_node_outputs(
+            node.signature.schema, proto, types, constants, opset_imports=[onnx.helper.make_opsetid("", opset)]
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return {}

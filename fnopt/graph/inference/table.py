@@ -37,7 +37,7 @@ def result_type(node: Node) -> ir.DataType | None:
     match node.op:
         case "Cast":
             return ir.DataType(node.attrs["to"])
-        case "CastLike" | "Where":
+        case "CastLike" | "Where" | "RMSNormalization":
             return node.inputs[1].dtype
         case "ConstantOfShape":
             return ir.DataType(node.attrs["value"].dtype) if "value" in node.attrs else ir.DataType.FLOAT

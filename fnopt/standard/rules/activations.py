@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from fnopt.graph.nodes import Node, Value
+from fnopt.graph.operators import LAST_RUNNABLE_OPSET
 from fnopt.standard.matching import FUSED_TYPES, both_orders, is_about, unscaled, with_scalar
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
@@ -60,6 +61,8 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Value | None:
 @rule("Mul", stage=Stage.FUSE, rounds=True)
 def fuse_swish(node: Node, rewriter: Rewriter) -> Value | None:
     """x * sigmoid(a * x) = swish(x, a)"""
+    if rewriter.opset > LAST_RUNNABLE_OPSET["Swish"]:
+        return None
     for x, gate in both_orders(node):
         if (sigmoid := gate.only_from("Sigmoid")) and x.dtype in FUSED_TYPES:
             argument, scale = (x, 1.0) if sigmoid.inputs[0] is x else unscaled(sigmoid.inputs[0])

@@ -43,7 +43,9 @@ def merge_clips(node: Node, rewriter: Rewriter) -> Value | None:
     if second[0] <= first[0] and first[1] <= second[1]:
         return inner.output
     low, high = (second[0] if bound < second[0] else second[1] if bound > second[1] else bound for bound in first)
-    return _clip(rewriter, inner.inputs[0], low, high)
+    if low == high == 0:  # this would let a -0.0 through that the first Clip replaces
+        return None
+    return _clip(rewriter, inner.inputs[0], low, high, node.output.dtype)
 
 
 @rule("Min", "Max")
@@ -54,10 +56,10 @@ def clip_min_max(node: Node, rewriter: Rewriter) -> Value | None:
     if outer is None or inner is None or node.output.dtype != ir.DataType.FLOAT:
         return None
     low, high = (inner[1], outer[1]) if node.op == "Min" else (outer[1], inner[1])
-    return _clip(rewriter, inner[0], low, high) if low and high and low <= high else None
+    return _clip(rewriter, inner[0], low, high, node.output.dtype) if low and high and low <= high else None
 
 
-def _clip(rewriter: Rewriter, value: Value, low: Any, high: Any) -> Value:
+def _clip(rewriter: Rewriter, value: Value, low: Any, high: Any, dtype: ir.DataType | None) -> Value:
     if rewriter.opset >= 11:
-        low, high = (rewriter.constants.of_array(bound, value.dtype) for bound in (low, high))
+        low, high = (rewriter.constants.of_array(bound, dtype) for bound in (low, high))
     return rewriter.add("Clip", value, min=low, max=high)

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import onnx_ir as ir
 
 from fnopt.graph.dims import static
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.kernels import find_kernel
 from fnopt.kernels.table import Kernel
-from fnopt.model.weights import LARGE, byte_size
+from fnopt.model.weights import LARGE, Array, byte_size
 from fnopt.standard.foldable import FOLDABLE, is_defined_on, is_defined_on_any_data, is_foldable
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
@@ -62,7 +63,7 @@ def _fold(node: Node, rewriter: Rewriter) -> list[Value]:
         return [_deferred(node, index, kernel, rewriter) for index in range(len(node.outputs))]
     if size > MOST_BYTES:
         return []
-    arrays = [None if value is ABSENT else value.array() for value in node.inputs]
+    arrays = [None if value is ABSENT else _operand(value, node, rewriter) for value in node.inputs]
     try:
         with np.errstate(all="ignore"):
             results = kernel(*arrays) if is_defined_on(node, [a for a in arrays if a is not None]) else []
@@ -71,7 +72,26 @@ def _fold(node: Node, rewriter: Rewriter) -> list[Value]:
     pairs = list(zip(node.outputs, results, strict=False))
     if len(pairs) < len(node.outputs) or any(not v.dtype or static(v.shape) not in (None, a.shape) for v, a in pairs):
         return []
-    return [rewriter.constants.of_array(array, value.dtype) for value, array in pairs]
+    return [_result(array, value, rewriter) for value, array in pairs]
+
+
+def _operand(value: Value, node: Node, rewriter: Rewriter) -> Array:
+    """Runtimes do a chain of float16 arithmetic in float32, and round only at its end."""
+    if value.dtype != ir.DataType.FLOAT16 or node.op in ("Cast", "Range") or node.output.dtype != value.dtype:
+        return value.array()
+    return np.asarray(rewriter.memo.get(("unrounded", value), value.array()), np.float32)
+
+
+def _result(array: Array, output: Value, rewriter: Rewriter) -> Value:
+    if output.dtype != ir.DataType.FLOAT16 or array.dtype != np.float32:
+        return rewriter.constants.of_array(array, output.dtype)
+    with np.errstate(over="ignore"):
+        rounded = array.astype(np.float16)
+    if np.array_equal(rounded, array, equal_nan=True):
+        return rewriter.constants.of_array(rounded)
+    constant = rewriter.constants.of_tensor(ir.Tensor(rounded), shared=False)
+    rewriter.memo["unrounded", constant] = array
+    return constant
 
 
 def _deferred(node: Node, index: int, kernel: Kernel, rewriter: Rewriter) -> Value:

@@ -1,0 +1,83 @@
+"""For a long run: pytest tests/standard/fuzz --hypothesis-profile=long"""
+
+import random
+
+import onnx
+from hypothesis import assume, given, note
+from hypothesis import strategies as st
+
+import fnopt
+from fnopt.graph.inference import Inference
+from fnopt.graph.unpack import Unit
+from fnopt.model.load import load
+from fnopt.standard.standard_pass import RULE_NAMES
+from tests.standard.fuzz.graphs import random_graph
+from tests.support import assert_close, session
+
+
+def accepted_feeds(builder, model):
+    """By index, with their results."""
+    try:
+        original = session(model)
+    except Exception:  # its shape inference refuses some graphs whose nodes all run
+        return {}
+    accepted = {}
+    for index, feed in enumerate(builder.feeds):
+        try:
+            if index not in builder.undefined_feeds:
+                accepted[index] = original.run(None, feed)
+        except Exception:
+            continue
+    return accepted
+
+
+def check_results(builder, model, outputs, accepted):
+    optimized = fnopt.optimize(model).to_proto()
+    onnx.checker.check_model(optimized)
+    assert optimized.ByteSize() <= model.ByteSize() * 1.1 + 1024
+    assert list(optimized.graph.input) == list(model.graph.input)
+    assert list(optimized.graph.output) == list(model.graph.output)
+    after = session(optimized)
+    for index, expected in accepted.items():
+        for tensor, actual, wanted in zip(outputs, after.run(None, builder.feeds[index]), expected, strict=True):
+            assert_close(actual, wanted, signed_zero=not tensor.rounded)
+
+
+def check_shapes(builder, model, accepted):
+    """A derived number is the real size, and one expression is one size."""
+    unit = Unit(load(model).to_model().graph)
+    inference = Inference(unit)
+    for _ in range(3):
+        inference.bind_inputs()
+        inference.infer_graph(unit.graph)
+    derived = {declared.name: value for declared, value in unit.values.items()}
+    for index in accepted:
+        sizes = {}
+        for tensor in builder.tensors:
+            value, array = derived[tensor.name], tensor.arrays[index]
+            if array is not None and value.shape is not None:
+                assert value.dtype is None or value.dtype.numpy() == array.dtype
+                pairs = [*zip(value.shape, array.shape, strict=True), *zip(value.items or (), array.flat, strict=False)]
+                for dim, real in pairs:
+                    assert real == (dim if isinstance(dim, int) else sizes.setdefault(dim, real)), (tensor.name, dim)
+
+
+@given(st.randoms(use_true_random=True))
+def test_results_and_derived_shapes_hold(source):
+    builder, model, outputs = random_graph(source)
+    accepted = accepted_feeds(builder, model) if outputs else {}
+    assume(accepted)
+    note(onnx.printer.to_text(model))
+    check_shapes(builder, model, accepted)
+    check_results(builder, model, outputs, accepted)
+
+
+def test_the_generator_makes_every_rule_fire():
+    waiting = set(RULE_NAMES)
+    for seed in range(6000):
+        _, model, outputs = random_graph(random.Random(seed))
+        if outputs:
+            waiting -= fnopt.optimize(model).report.rule_hits.keys()
+        if not waiting:
+            break
+    assert not waiting
