@@ -1,4 +1,8 @@
 import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,3 +17,13 @@ _UNHURRIED = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=300, derandomize=True, database=None, **_UNHURRIED)
 settings.register_profile("long", max_examples=20_000, **_UNHURRIED)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def plugin_site(tmp_path_factory):
+    """A folder into which pip has installed the packages of tests/packages."""
+    root = tmp_path_factory.mktemp("plugins")
+    sources = shutil.copytree(Path(__file__).parent / "packages", root / "sources")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", root / "site", *sources.iterdir()], check=True)
+    return root / "site"

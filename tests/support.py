@@ -21,6 +21,9 @@ def parse(text, opset=18, ir_version=10, **tensors):
     """A model from ONNX text. The header may be left out; each keyword adds an initializer, random if it is a shape."""
     header = f'<ir_version: {ir_version}, opset_import: ["" : {opset}, "local" : 1, "com.microsoft" : 1]>'
     model = onnx.parser.parse_model(text if "ir_version" in text else f"{header} main {text}")
+    for node in model.graph.node:
+        if not node.domain:
+            node.ClearField("domain")  # as exporters write it
     rng = np.random.default_rng(1)
     for name, given in tensors.items():
         array = rng.uniform(0.5, 1.5, given).astype(np.float32) if isinstance(given, tuple) else np.asarray(given)
@@ -109,11 +112,11 @@ def assert_becomes(model, expected, *, by=None, feeds=None, **keywords):
     return optimized
 
 
-def assert_stays(model, **keywords):
+def assert_stays(model, feeds=None, **keywords):
     """For a near miss: no rule may fire."""
     model = parse(model) if isinstance(model, str) else model
     assert fnopt.optimize(model, **keywords).report.rule_hits == {}
-    assert_becomes(model, " ".join(operators(model.graph)), **keywords)
+    assert_becomes(model, " ".join(operators(model.graph)), feeds=feeds, **keywords)
 
 
 def cli(*arguments, **options):

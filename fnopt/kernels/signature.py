@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import onnx
 import onnx_ir as ir
@@ -42,7 +42,7 @@ def signature(op: str, opset: int) -> Signature | None:
         op=op,
         since=schema.since_version,
         schema=schema,
-        attributes={name: ir.AttributeType[attribute.type.name] for name, attribute in attributes.items()},
+        attributes={name: ir.AttributeType(cast(int, attribute.type)) for name, attribute in attributes.items()},
         defaults={default.name: ir.serde.deserialize_attribute(default).value for default in defaults if default.name},
         required=frozenset(name for name, attribute in attributes.items() if attribute.required),
         inputs={formal.name: index for index, formal in enumerate(schema.inputs)},

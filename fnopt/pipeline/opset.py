@@ -20,6 +20,8 @@ from fnopt.model.stowage import names_used_in_training
 from fnopt.model.walk import Contents, Parts
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+_HIDDEN = "fnopt.hidden"
+"""A domain that keeps the converter away from a node."""
 _NEEDS_MENDING = (*_SOFTMAXES, "Pad", "Clip", "Resize")
 
 _RUNTIME_LIMIT = 28
@@ -99,10 +101,14 @@ def _convert(proto: onnx.ModelProto, opset: int, old_nodes: dict[str | None, Nod
     """Take only the nodes and their new constants from the converter, which drops much else."""
     bare = onnx.ModelProto()
     bare.CopyFrom(proto)
+    bare.opset_import.add(domain=_HIDDEN, version=1)
     for graph in Parts(bare).graphs:
         graph.ClearField("value_info")  # it would believe them
         for node in graph.node if old_nodes else ():
-            if node.op_type in _SOFTMAXES and (old := old_nodes.get(node.output[0])) and _is_on_last_axis(old):
+            old = old_nodes.get(node.output[0]) if node.op_type in _NEEDS_MENDING else None
+            if old and _would_be_mistyped(old, opset):
+                node.domain = _HIDDEN
+            elif old and old.op in _SOFTMAXES and _is_on_last_axis(old):
                 node.ClearField("attribute")
                 node.attribute.append(onnx.helper.make_attribute("axis", -1))  # which it leaves as one node
     converted = onnx.version_converter.convert_version(bare, opset)
@@ -124,6 +130,12 @@ def _convert(proto: onnx.ModelProto, opset: int, old_nodes: dict[str | None, Nod
     proto.ir_version = max(proto.ir_version, 4, onnx.helper.find_min_ir_version_for([standard]))
 
 
+def _would_be_mistyped(node: Node, opset: int) -> bool:
+    """The converter makes float32 inputs of these attributes, whatever the data's type."""
+    had_attributes = node.op in ("Pad", "Clip") and node.signature is not None and node.signature.since < 11 <= opset
+    return had_attributes and node.inputs[0].dtype not in (None, ir.DataType.FLOAT)
+
+
 def _is_on_last_axis(node: Node) -> bool:
     return node.attrs["axis"] in (-1, (node.inputs[0].rank or 0) - 1)
 
@@ -131,17 +143,19 @@ def _is_on_last_axis(node: Node) -> bool:
 def _mend(node: ir.Node, old: Node, before: int, after: int) -> None:
     if old.op in _SOFTMAXES and node.op_type == "Reshape" and after >= 14:
         node.attributes.add(ir.AttrInt64("allowzero", 1))  # it restores a shape, in which a zero is a zero
-    elif old.op in ("Pad", "Clip") and before < 11 <= after and (dtype := old.inputs[0].dtype) != ir.DataType.FLOAT:
-        # The attributes have become float32 inputs, whatever the data's type.
-        for index, value in list(enumerate(node.inputs))[2 if old.op == "Pad" else 1 :]:
-            if value is not None and (tensor := ir.convenience.get_const_tensor(value)) is not None:
-                if dtype is None:
-                    raise ModelError(f"the type of the {old.op} node for {old.output.name!r} is unknown")
-                with np.errstate(over="ignore"):
-                    constant = ir.node("Constant", [], {"value": ir.tensor(tensor.numpy().astype(dtype.numpy()))})
-                constant.outputs[0].name = f"{node.outputs[0].name}/operand_{index}"
-                node.prepend(constant)
-                node.replace_input_with(index, constant.outputs[0])
+    elif node.domain == _HIDDEN:
+        node.domain = ""
+        node.resize_inputs(3)
+        for index, name in enumerate(("pads", "value") if old.op == "Pad" else ("min", "max"), start=1):
+            node.attributes.pop(name, None)
+            with np.errstate(over="ignore"):
+                array = np.array(
+                    old.attrs[name], np.int64 if name == "pads" else (old.output.dtype or ir.DataType.FLOAT).numpy()
+                )
+            constant = ir.node("Constant", [], {"value": ir.tensor(array)})
+            constant.outputs[0].name = f"{old.output.name}/{name}"
+            node.prepend(constant)
+            node.replace_input_with(index, constant.outputs[0])
     elif old.op == "Resize" and before == 10 and old.attrs["mode"] == "nearest":
         # Opset 10 rounds down where it enlarges, and up where it shrinks.
         scales = None if old.inputs[1].tensor is None else old.inputs[1].array()

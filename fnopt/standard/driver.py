@@ -14,6 +14,7 @@ from fnopt.standard.rule import Rule, Stage
 _MOST_SWEEPS = 6
 """For each stage. A sweep after the first is for patterns that a change far from their root has completed."""
 _MOST_REWRITES_PER_NODE = 100
+_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 
 
 class Driver:
@@ -40,9 +41,8 @@ class Driver:
         for node in nodes:
             node.swept = 0
         # First of all, as nothing may be learned from a node that need not run.
-        self.rewriter.remove_dead(nodes)
-        if exact_before_quantizers:
-            self._exact = _upstream_of_quantizers(nodes)
+        self.rewriter.remove_dead(nodes.copy())
+        self._has_quantizers = exact_before_quantizers and any(node.op in _QUANTIZERS for node in nodes)
 
     def run(self) -> None:
         sizes = self.rewriter.sizes
@@ -51,6 +51,8 @@ class Driver:
             for _ in range(_MOST_SWEEPS):
                 before = sizes.version, self.hits.total()
                 self._sweep_number += 1
+                if self._has_quantizers:
+                    self._exact = _upstream_of_quantizers(self.rewriter.unit.graph)
                 self._inference.bind_inputs()
                 self._sweep(self.rewriter.unit.graph)
                 self._revisit()
@@ -128,9 +130,9 @@ class Driver:
             raise RuntimeError(f"the rewriting does not end; try skipping one of the rules {busiest}")
 
 
-def _upstream_of_quantizers(nodes: list[Node]) -> set[Node]:
+def _upstream_of_quantizers(graph: Graph) -> set[Node]:
     """Among many activations, some lie so near a step of a quantizer that their last bit decides a whole step."""
-    pending = [node for node in nodes if node.alive and node.op in ("QuantizeLinear", "DynamicQuantizeLinear")]
+    pending = [node for node in graph.walk() if node.op in _QUANTIZERS]
     found: set[Node] = set()
     while pending:
         node = pending.pop()

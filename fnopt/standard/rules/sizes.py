@@ -49,16 +49,20 @@ def reuse_sizes(node: Node, rewriter: Rewriter) -> Value | None:
 @rule("Shape", "Size")
 def measure_earlier(node: Node, rewriter: Rewriter) -> Value | None:
     """shape(f(x)) = shape(x), where f keeps the shape; a needless reader of f(x) would stop fusions"""
-    source = measured = node.inputs[0]
-    for _ in range(_DEEPEST_SEARCH):
-        producer = source.producer
-        if source.shape is None or producer is None or producer.graph is not node.graph:
+    measured = node.inputs[0]
+    source = best = measured
+    while source.shape is not None and (producer := source.producer) is not None and producer.graph is node.graph:
+        options = (rewriter.memo.get(("same shape", source)), *producer.inputs)
+        same = [v for v in options if v and v.uses and (v.shape, v.dtype) == (measured.shape, measured.dtype)]
+        if not same:
             break
-        same = (value for value in producer.inputs if value.shape == source.shape and value.dtype == measured.dtype)
-        if (earlier := next(same, None)) is None:
-            break
-        source = earlier
-    return None if source is measured else rewriter.like(node, source)
+        source = min(same, key=lambda value: value.producer.position if value.producer else 0)
+        if len(source.uses) > 1 or source.producer is None:  # one more reader does no harm there
+            best = source
+    if best is measured:
+        return None
+    rewriter.memo["same shape", measured] = best
+    return rewriter.like(node, best)
 
 
 @rule(*ITEM_RULES, stage=Stage.REGROUP, must_shrink=True)

@@ -40,7 +40,9 @@ class Tensor:
         return self.arrays[0].dtype
 
     def is_fixed(self, axis):
-        return all(array is None or array.shape[axis] == self.shape[axis] for array in self.arrays)
+        return all(
+            array is None or array.shape[axis : axis + 1] == self.shape[axis : axis + 1] for array in self.arrays
+        )
 
 
 class Builder:

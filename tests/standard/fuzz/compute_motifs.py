@@ -308,7 +308,8 @@ def constant_expressions(b):
 
     x, axis = operand(), b.choose(0, len(shape) - 1)
     places = b.ints(b.numpy.integers(0, 2, shape))
-    unary = "Abs Ceil Cos Erf Exp Floor IsInf IsNaN Log Neg NonZero Not Reciprocal Relu Round Sigmoid Sign Sin Softplus Sqrt Tanh Trilu"
+    unary = """Abs Ceil Cos Erf Exp Floor IsInf IsNaN Log Neg NonZero Not Reciprocal Relu Round Sigmoid Sign Sin
+        Softplus Sqrt Tanh Trilu"""
     binary = "Add And BitwiseAnd Div Equal Greater LessOrEqual Max Min Mod Mul Pow Sub Sum Xor"
     reductions = "ArgMax ArgMin ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
     op = b.choose(

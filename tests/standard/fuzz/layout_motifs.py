@@ -1,5 +1,6 @@
 """Groups of nodes that move data about. Each is what some rule looks for, or nearly."""
 
+import itertools
 import math
 
 import numpy as np
@@ -149,7 +150,7 @@ def parts(b):
     axis = axis_of(b, x)
     length = x.shape[axis]
     edges = sorted({0, length, *(b.random.randint(0, length) for _ in range(2))})
-    spans = list(zip(edges, edges[1:], strict=False))
+    spans = list(itertools.pairwise(edges))
     if len(spans) < 2:
         raise InvalidError
     if b.chance(0.5):

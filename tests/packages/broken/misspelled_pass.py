@@ -1,0 +1,6 @@
+import fnopt
+
+
+@fnopt.hookimpl
+def fnopt_passes():
+    return None

@@ -1,0 +1,1 @@
+raise ImportError("the vendor library is missing")

@@ -1,0 +1,16 @@
+import time
+
+import fnopt
+
+
+class Rename:
+    name = "rename"
+
+    def run(self, model, context):
+        time.sleep(context.options.get("pause", 0))
+        model.graph.name = repr(context.options.get("to", "renamed"))
+
+
+@fnopt.hookimpl
+def fnopt_pass():
+    return Rename()

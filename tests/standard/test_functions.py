@@ -1,0 +1,53 @@
+import onnx
+
+import fnopt
+from tests.support import assert_becomes, assert_same_results, operators, parse
+
+HEAD = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
+NESTED = f"""(float[N] x) => (float[N] y, float[N] z) {{ y, z = local.Outer<slope=0.5>(x) }}
+    {HEAD} Outer <slope> (a, high) => (b, c) {{ i = Identity(a)  t = local.Inner<alpha: float = @slope>(i)
+        b = Clip(t, "", high)  c = local.Inner(a) }}
+    {HEAD} Inner <alpha> (a) => (b) {{ n = Neg(a)  m = Neg(n)  b = LeakyRelu<alpha: float = @alpha>(m) }}
+    {HEAD} Unused (a) => (b) {{ b = Neg(a) }}"""
+
+
+def test_calls_are_inlined_with_their_attributes_and_absent_inputs():
+    assert not assert_becomes(NESTED, "LeakyRelu LeakyRelu Clip", by="inline_functions").functions
+
+
+def test_kept_functions_are_optimized_and_unused_ones_go():
+    optimized = assert_becomes(NESTED, "Outer", options={"keep_functions": True})
+    assert {function.name: operators(function) for function in optimized.functions} == {
+        "Outer": ["Inner", "Clip", "Inner"],
+        "Inner": ["LeakyRelu"],
+    }
+
+
+def test_a_function_with_a_subgraph_is_inlined_twice():
+    text = f"""(float[2] x, bool c) => (float[2] y) {{ t = local.F(x, c)  y = local.F(t, c) }}
+    {HEAD} F (a, c) => (b) {{ b = If<then_branch = p () => (float[2] r) {{ r = Exp(a) }},
+        else_branch = q () => (float[2] s) {{ s = Sin(a) }}>(c) }}"""
+    assert_becomes(text, "If Exp Sin If Exp Sin")
+
+
+def test_a_function_of_another_opset_is_inlined_only_if_it_means_the_same():
+    text = """(float[2,2,2] x) => (float[2,2,2] y) {{ y = local.F(x) }}
+    <domain: "local", opset_import: ["" : {}]> F (a) => (b) {{ b = Softmax(a) }}"""
+    assert_becomes(text.format(13), "Softmax")
+    assert fnopt.optimize(parse(text.format(11))).report.after.operators == {"local.F": 1, "Softmax": 1}
+
+
+def test_calls_that_would_expand_without_measure_are_kept():
+    levels = " ".join(f"{HEAD} F{i} (a) => (b) {{ t = local.F{i + 1}(a)  b = local.F{i + 1}(t) }}" for i in range(40))
+    model = parse(f"(float[2] x) => (float[2] y) {{ y = local.F0(x) }} {levels} {HEAD} F40 (a) => (b) {{ b = Exp(a) }}")
+    report = fnopt.optimize(model).report
+    assert report.after.nodes == report.before.nodes
+    assert "functions were kept" in report.notes[0]
+
+
+def test_the_opset_is_raised_inside_functions_too():
+    text = """(float[2,3,2] x) => (float[2,3,2] y) { y = local.F(x) }
+    <domain: "local", opset_import: ["" : 11]> F (a) => (b) { b = Softmax(a) }"""
+    raised = fnopt.optimize(parse(text, 11), opset=18).to_proto()
+    onnx.checker.check_model(raised, full_check=True)
+    assert_same_results(raised, parse(text, 11))
