@@ -23,6 +23,14 @@ _CONSTANT_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float":
 _SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
+@dataclass(frozen=True)
+class Promises:
+    """What a caller may vouch for about the inputs' dynamic dimensions."""
+
+    nonempty: bool = False
+    one_size_per_name: bool = False
+
+
 @dataclass
 class _Scope:
     """What names mean in the graph or the call that is being unpacked."""
@@ -45,7 +53,7 @@ class Unit:
         control_nodes: Collection[str] = (),
         kept_names: Collection[str] = (),
         inputs_are_constants: bool = False,
-        least_size: int = 0,
+        promises: Promises | None = None,
     ) -> None:
         """
         `opaque` operators, by domain and type, are not what the specification says. `control_nodes` and the values in
@@ -55,8 +63,7 @@ class Unit:
         self.opset = source.opset_imports.get("", 0)
         self.sizes = Sizes()
         self.constants = Constants()
-        self.least_size = least_size
-        """What the inputs' dynamic dimensions are at least."""
+        self.promises = promises or Promises()
         self.control_nodes: set[Node] = set()
         self.kept: list[ir.Value] = []
         """What the main graph's result reads after the outputs."""

@@ -15,6 +15,10 @@ _MOST_SWEEPS = 6
 """For each stage. A sweep after the first is for patterns that a change far from their root has completed."""
 _MOST_REWRITES_PER_NODE = 100
 _QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_HELD_BACK = (
+    "Rewrites held back because their rounding would move quantized activations by whole steps: {count}. "
+    "--option requantize=true allows them."
+)
 
 
 class Driver:
@@ -27,8 +31,6 @@ class Driver:
         self.hits: Counter[str] = Counter()
         self.wanted: dict[Node, str] = {}
         """Nodes that would become an operator that the opset lacks."""
-        self.held_back: set[Node] = set()
-        """Nodes left as they are because a change in rounding would reach a quantizer."""
         self._inference, self._rules = inference, rules
         self._exact: set[Node] = set()
         self._by_op: dict[str, list[Rule]] = {}
@@ -106,7 +108,7 @@ class Driver:
                     self.wanted[node] = error.op
             if result is not None and node in self._exact:
                 if rule.rounds:
-                    self.held_back.add(node)
+                    rewriter.advice[node] = _HELD_BACK
                     result = None
                 self._exact.update(rewriter.drafts)
             if result is None:

@@ -13,7 +13,8 @@ from fnopt.standard.rewriter import Rewriter
 
 _KEEP_ALL = (*VIEWS, "Transpose", "Expand")
 _SELECT = (*_KEEP_ALL, "Slice", "Split", "Gather", "Trilu", "Tile")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Neg", "MatMul", "Gemm", "Cos", "Sin", "RotaryEmbedding", "Range")
+_NORMALIZATIONS = ("LayerNormalization", "RMSNormalization")
+_ARITHMETIC = (*_NORMALIZATIONS, "Add", "Sub", "Mul", "Neg", "MatMul", "Gemm", "Cos", "Sin", "RotaryEmbedding", "Range")
 _MOST_VALUES = 200
 
 
@@ -60,6 +61,8 @@ def _origins(values: Sequence[Value], rewriter: Rewriter, also: float | None, st
 def _sources(node: Node) -> Sequence[Value] | None:
     if node.op in _SELECT or node.op == "Cast":
         return node.inputs[:1]
+    if node.op in _NORMALIZATIONS and not node.attrs["epsilon"] > 0:
+        return None
     return node.inputs if node.op in (*_ARITHMETIC, "Where", "Concat") else None
 
 

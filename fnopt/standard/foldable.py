@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.dims import static
-from fnopt.graph.nodes import ABSENT, Node
+from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import COMPARISONS, VIEWS
 from fnopt.model.weights import LARGE, Array
 from fnopt.standard.building import MOVABLE_TYPES
@@ -34,9 +34,9 @@ FOLDABLE = _LAYOUT | _ARITHMETIC | _EXACT | _ORDINARY
 _MOST_FOR_SLOW_KERNELS = 1 << 16
 
 
-def is_foldable(node: Node) -> bool:
-    """As far as can be told without looking at the data."""
-    source, result = node.inputs[0], node.output
+def is_foldable(node: Node, source: Value) -> bool:
+    """As far as can be told without looking at the data. `source` is the constant for its first input."""
+    result = node.output
     types = {value.dtype for value in (*node.inputs, result) if value is not ABSENT}
     if node.signature is None or source.dtype is None or result.dtype is None or ir.DataType.STRING in types:
         return False

@@ -18,6 +18,10 @@ class Options:
     keep_functions: bool = False
     nonempty: bool = False
     """The caller's promise that no dynamic dimension of an input is ever zero."""
+    trust_names: bool = False
+    """The caller's promise that the inputs' dimensions of one name are always of one size."""
+    exact: bool = False
+    """Forbids the rules that change rounding."""
     requantize: bool = False
     """Allows changes in rounding before a quantizer, which can move an activation by a whole step."""
 

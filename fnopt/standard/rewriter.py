@@ -29,6 +29,8 @@ class Rewriter:
         self.unit, self.opset, self.sizes, self.constants = unit, unit.opset, unit.sizes, unit.constants
         self.memo: dict[Hashable, Any] = {}
         """For rules that remember what they have seen. Its entries may be out of date."""
+        self.advice: dict[Node, str] = {}
+        """Notes for the user, by the node that each is about. Equal ones are counted, and given once."""
         self.graph = unit.graph
         """Where new nodes go."""
         self.drafts: list[Node] = []

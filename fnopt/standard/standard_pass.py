@@ -11,7 +11,7 @@ from fnopt.context import PassContext
 from fnopt.graph import functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.pack import pack
-from fnopt.graph.unpack import Unit
+from fnopt.graph.unpack import Promises, Unit
 from fnopt.kernels.signature import signature
 from fnopt.model.memory import collection_paused
 from fnopt.model.stowage import names_used_in_training
@@ -39,11 +39,13 @@ class _Run:
     def __init__(self, model: ir.Model, context: PassContext) -> None:
         self._model, self._context = model, context
         self._options = Options.parse(context.options, RULE_NAMES)
-        self._rules = [rule for rule in RULES if rule.name not in self._options.skip]
+        self._rules = [
+            rule for rule in RULES if rule.name not in self._options.skip and not (rule.rounds and self._options.exact)
+        ]
         self._budget = Budget(sum(tensor.nbytes for tensor in model.graph.initializers.tensors()))
         self._overridden = {(function.domain, function.name) for function in model.functions.values()}
         self._wanted: Counter[str] = Counter()
-        self._held_back = 0
+        self._advice: Counter[str] = Counter()
 
     def run(self) -> None:
         model, context = self._model, self._context
@@ -56,7 +58,7 @@ class _Run:
             control_nodes=context.control_rets,
             kept_names=trained | _quantization_parameters(model.graph),
             inputs_are_constants=model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS,
-            least_size=int(self._options.nonempty),
+            promises=Promises(self._options.nonempty, self._options.trust_names),
         )
         model.graph = self._optimize(unit, is_function=False)
         model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
@@ -101,7 +103,7 @@ class _Run:
             driver.hits[duplicates.RULE_NAME] = len(repeated)
         driver.run()
         self._context.rule_hits += driver.hits
-        self._held_back += len(driver.held_back)
+        self._advice.update(driver.rewriter.advice.values())
         self._wanted.update(driver.wanted.values())
         return pack(unit, is_function=is_function)
 
@@ -112,11 +114,7 @@ class _Run:
             opset = next(opset for opset in opsets if all(signature(op, opset) for op in self._wanted))
             found = ", ".join(f"{count} {op}" for op, count in self._wanted.most_common())
             notes.append(f"With --opset {opset}, groups of nodes would become standard operators: {found}.")
-        if self._held_back:
-            notes.append(
-                f"{self._held_back} rewrites were held back, as their rounding would reach a quantizer and move some "
-                "activations by a whole step. --option requantize=true allows them."
-            )
+        notes += (advice.format(count=count) for advice, count in self._advice.items())
         if defaults := sum(value.is_initializer() for value in graph.inputs):
             notes.append(
                 f"{defaults} of the inputs have defaults, which a caller may override. "

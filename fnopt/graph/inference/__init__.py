@@ -11,7 +11,7 @@ import math
 import onnx_ir as ir
 
 from fnopt.graph.constants import MOST_ITEMS, TRACKED
-from fnopt.graph.dims import Shape, static
+from fnopt.graph.dims import Dim, Shape, static
 from fnopt.graph.inference import compute, control, layout  # noqa: F401 (they fill the table)
 from fnopt.graph.inference.fallback import infer_with_onnx
 from fnopt.graph.inference.items import ITEM_RULES
@@ -38,11 +38,16 @@ class Inference:
             assert value.origin is not None
             declared, shape = value.origin.shape, None
             if declared is not None and isinstance(value.origin.type, ir.TensorType):
-                shape = tuple(
-                    dim if isinstance(dim, int) and dim >= 0 else self.sizes.unknown(value, axis, self.unit.least_size)
-                    for axis, dim in enumerate(declared)
-                )
+                shape = tuple(self._input_dim(value, axis, dim) for axis, dim in enumerate(declared))
             self.record(value, None, shape)
+
+    def _input_dim(self, value: Value, axis: int, declared: int | ir.SymbolicDim) -> Dim:
+        if isinstance(declared, int) and declared >= 0:
+            return declared
+        promises, name = self.unit.promises, None if isinstance(declared, int) else declared.value
+        if promises.one_size_per_name and name not in (None, "", "?"):
+            return self.sizes.unknown(name, 0, promises.nonempty)
+        return self.sizes.unknown(value, axis, promises.nonempty)
 
     def infer_graph(self, graph: Graph) -> None:
         for node in graph.sort():

@@ -34,8 +34,10 @@ def remove_neutral_operand(node: Node, rewriter: Rewriter) -> Value | None:
 
 
 def _zero_sign_is_free(operand: Value, node: Node) -> bool:
-    """It is in a sum, whose terms may be regrouped, and for a reader that cannot tell."""
-    reader = node.output.reader()
+    """It is in a sum, whose terms may be regrouped, in a normalized difference, and for a reader that cannot tell."""
+    reader, quotient = node.output.reader(), operand.made_by("Div")
+    if quotient and quotient.inputs[0].made_by("Sub") and quotient.inputs[1].made_by("Sqrt"):
+        return True
     return bool(operand.made_by("MatMul", "Gemm", "Conv", "ConvTranspose") or (reader and reader.op == "Softmax"))
 
 

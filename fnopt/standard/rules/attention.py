@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.graph.dims import Shape, positive
+from fnopt.graph.dims import Shape, positive, static
 from fnopt.graph.inference.layout import permutation
 from fnopt.graph.nodes import Node, Value
 from fnopt.standard.building import reshaped, size_vector, transposed
 from fnopt.standard.finiteness import is_finite, is_poisoned_with
+from fnopt.standard.masks import attention_mask
 from fnopt.standard.matching import FUSED_TYPES, both_orders, unscaled
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
@@ -20,6 +22,16 @@ from fnopt.standard.rules.gathers import repeated
 from fnopt.standard.rules.rotary import SWAP_HEADS
 
 _SWAP_LAST = (0, 1, 3, 2)
+_UNPACK_HEADS = (2, 0, 3, 1, 4)
+"""From [batch, sequence, 3, heads, size] to [3, batch, heads, sequence, size]."""
+_UNPROVEN = (
+    "Attention blocks left as they are because their sizes are not provably equal: {count}. "
+    "If the inputs' dimensions of one name always have one size, --option trust_names=true may prove it."
+)
+_GUARDED = (
+    "Attention nodes put inside an If because ONNX Runtime's refuses an empty input: {count}. "
+    "If no input is ever empty, --option nonempty=true leaves the If out."
+)
 
 
 @dataclass
@@ -28,7 +40,8 @@ class _Attention:
     transposed_key: Value
     value: Value
     scale: float
-    mask: Value | None
+    masks: list[Value]
+    scores: Shape
     zeroes_nan: bool
     """Whether NaN weights are replaced by zero, as PyTorch does for rows that are masked with -inf throughout."""
 
@@ -37,8 +50,13 @@ class _Attention:
 def fuse_attention(node: Node, rewriter: Rewriter) -> Value | None:
     """softmax(q @ transpose(k) * scale + mask) @ v = attention(q, k, v, mask)"""
     found = _match(node)
-    if found is None or not _has_plain_shapes(found, node.output) or not _nan_rows_agree(found, rewriter):
+    if found is None or not _nan_rows_agree(found, rewriter):
         return None
+    if not _has_plain_shapes(found, node.output):
+        if rewriter.has("Attention") and not rewriter.unit.promises.one_size_per_name:
+            rewriter.advice[node] = _UNPROVEN
+        return None
+    rewriter.advice.pop(node, None)
     rewriter.require("Attention")
     operands = [found.query, *_shared_heads(_key(found.transposed_key, rewriter), found.value)]
     shapes = [value.shape or () for value in operands]
@@ -47,11 +65,15 @@ def fuse_attention(node: Node, rewriter: Rewriter) -> Value | None:
     attrs = {"q_num_heads": heads, "kv_num_heads": kv_heads} if len(merged) == 3 else {}
     if attrs:
         operands = merged
-    if found.mask is not None:
-        if (mask := _mask(found, (length, kv_length), operands, rewriter)) is None:
+    if found.masks:
+        if (
+            mask := attention_mask(found.masks, (length, kv_length), operands, rewriter, keeps_nan=not found.zeroes_nan)
+        ) is None:
             return None
         operands.append(mask)
     result = _unless_empty(operands, attrs | {"scale": found.scale}, (batch, length, kv_length), rewriter)
+    if result is not None and result.made_by("If"):
+        rewriter.advice[node] = _GUARDED
     if result is None or not attrs:
         return result
     result = reshaped(rewriter, result, (batch, length, heads, size))
@@ -69,20 +91,31 @@ def _match(node: Node) -> _Attention | None:
     softmax = weights.made_by("Softmax") if guard else weights.only_from("Softmax")
     if softmax is None or weights.rank != 4 or softmax.attrs["axis"] not in (-1, 3) or weights.dtype not in FUSED_TYPES:
         return None
-    masking = softmax.inputs[0].only_from("Add")
-    for scores, mask in both_orders(masking) if masking else [(softmax.inputs[0], None)]:
+    for scores, masks in _unmasked(softmax.inputs[0], depth=2):
         product, scale = unscaled(scores)
-        if (inner := product.only_from("MatMul")) is not None and product.shape == weights.shape:
+        if (inner := product.only_from("MatMul")) is not None and weights.shape:
             (query, query_scale), (key, key_scale) = map(unscaled, inner.inputs)
             scale *= query_scale * key_scale
-            return _Attention(query, key, value, scale, mask, guard is not None) if 1e-30 < scale < 1e30 else None
+            found = _Attention(query, key, value, scale, masks, weights.shape, guard is not None)
+            return found if 1e-30 < scale < 1e30 else None
     return None
+
+
+def _unmasked(scores: Value, depth: int) -> Iterator[tuple[Value, list[Value]]]:
+    """The ways to read `scores` as something plus masks and position biases."""
+    yield scores, []
+    if depth and (addition := scores.only_from("Add")):
+        for rest, mask in both_orders(addition):
+            for inner, masks in _unmasked(rest, depth - 1):
+                yield inner, [*masks, mask]
 
 
 def _has_plain_shapes(found: _Attention, output: Value) -> bool:
     """MatMul broadcasts the batch and the heads every way, and Attention only one key and value over all heads."""
     query, key, value = found.query.shape, found.transposed_key.shape, found.value.shape
     if not (query and key and value and len(query) == len(key) == len(value) == 4) or output.rank != 4:
+        return False
+    if found.scores != (*query[:3], value[2]):  # a mask widens them
         return False
     is_fixed = all(isinstance(dim, int) and dim > 0 for dim in (query[1], query[3], value[3]))
     return (
@@ -98,7 +131,7 @@ def _nan_rows_agree(found: _Attention, rewriter: Rewriter) -> bool:
     """Attention zeroes only masked rows. Zeroing other NaN rows makes no difference if V has a NaN in any case."""
     if not found.zeroes_nan:
         return True
-    mask_is_clean = found.mask is None or is_finite(found.mask, rewriter, also=-math.inf)
+    mask_is_clean = all(is_finite(mask, rewriter, also=-math.inf) for mask in found.masks)
     return mask_is_clean and is_poisoned_with(found.value, [found.query, found.transposed_key], rewriter)
 
 
@@ -117,38 +150,25 @@ def _shared_heads(key: Value, value: Value) -> tuple[Value, Value]:
 
 
 def _with_merged_heads(value: Value, rewriter: Rewriter) -> Value | None:
+    pick = value.made_by("Gather")
+    packed = pick and pick.inputs[0].made_by("Transpose")
+    if pick and packed and permutation(packed) == _UNPACK_HEADS and pick.attrs["axis"] == 0:
+        return _packed_part(packed.inputs[0], pick.inputs[1].scalar(), rewriter)
     swap = value.made_by("Transpose")
     if swap is None or permutation(swap) != SWAP_HEADS or (dims := swap.inputs[0].shape) is None:
         return None
     return reshaped(rewriter, swap.inputs[0], (dims[0], dims[1], dims[2] * dims[3]))
 
 
-def _mask(found: _Attention, lengths: Shape, holders: list[Value], rewriter: Rewriter) -> Value | None:
-    """The mask in the form in which Attention does with it what adding it did."""
-    mask = found.mask
-    assert mask is not None and mask.dtype is not None
-    if mask.shape is None:
+def _packed_part(packed: Value, index: int | None, rewriter: Rewriter) -> Value | None:
+    """Query, key or value out of the one projection that makes all three."""
+    inner = static((packed.shape or ())[2:])
+    if index is None or not inner or packed.shape is None:
         return None
-    if not _leaves_each_row_open(mask):
-        # ONNX Runtime gives zeros for a row that has the lowest float throughout, where adding it gave the mean of V.
-        # One step toward zero is as absorbing, and keeps different numbers different.
-        almost_one = np.nextafter(np.array(1, mask.dtype.numpy()), np.array(0, mask.dtype.numpy()))
-        mask = rewriter.add("Mul", mask, rewriter.constants.of_array(almost_one))
-        if not (found.zeroes_nan or is_finite(mask, rewriter)) and mask.rank:
-            # For a row of -inf it gives zeros too, where adding it gave NaN. Subtracting the row's maximum from itself
-            # brings the NaN back.
-            top = rewriter.add("ReduceMax", mask, axes=[-1])
-            mask = rewriter.add("Add", mask, rewriter.add("Sub", top, top))
-    if mask.rank in (2, 4) and (mask.shape or ())[-2:] == lengths:
-        return mask
-    target = size_vector(rewriter, (1, 1, *lengths), holders)
-    return target and rewriter.add("Expand", mask, target)
-
-
-def _leaves_each_row_open(mask: Value) -> bool:
-    if mask.tensor is None or mask.dtype is None or not mask.tensor.size:
-        return False
-    return bool((np.atleast_1d(mask.array()).max(-1) > mask.dtype.min).all())
+    width = inner[1] * inner[2]
+    start = index % inner[0] * width
+    flat = reshaped(rewriter, packed, (*packed.shape[:2], inner[0] * width))
+    return flat and rewriter.add("Slice", flat, starts=[start], ends=[start + width], axes=[2])
 
 
 def _unless_empty(operands: list[Value], attrs: dict[str, object], sizes: Shape, rewriter: Rewriter) -> Value | None:

@@ -19,27 +19,35 @@ from fnopt.standard.rule import rule
 from fnopt.standard.rules.redundancy import operation_key
 
 MOST_BYTES = 256 << 20
-"""The most that a fold may read and produce on the spot. What is put off until the model is written has no limit."""
+"""The most that one fold may read and produce on the spot, and the most that all together may produce.
+
+What only moves or scales the model's own weights is put off until it is written, and does not count.
+"""
 _MOST_SLICES = 16
 
 
 @rule(*FOLDABLE)
 def fold_constants(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
     """f(constants) = a constant, where the file does not grow by it"""
-    if not _has_constant_inputs(node):
+    if node.inputs[0].tensor is None and ("constant", node.inputs[0]) not in rewriter.memo:
         return None
     folded: dict[Value, Value] = {}
     for sibling in _sharing_one_weight(node):
+        if (operands := _constant_operands(sibling, rewriter)) is None:
+            return None
         # Remembered, so that a later twin of the node gets the same constant rather than a copy.
-        key = "folded", sibling.op, tuple(sibling.inputs), operation_key(sibling)
+        key = "folded", sibling.op, operands, operation_key(sibling)
         if key not in rewriter.memo:
-            rewriter.memo[key] = _fold(sibling, rewriter)
+            rewriter.memo[key] = _fold(sibling, operands, rewriter)
         folded.update(zip(sibling.outputs, rewriter.memo[key], strict=False))
+    # If the budget refuses these, a node further on may still make something small of them.
+    rewriter.memo.update((("constant", value), constant) for value, constant in folded.items())
     return folded
 
 
-def _has_constant_inputs(node: Node) -> bool:
-    return node.inputs[0].tensor is not None and all(v.tensor is not None or v is ABSENT for v in node.inputs)
+def _constant_operands(node: Node, rewriter: Rewriter) -> tuple[Value, ...] | None:
+    operands = tuple(rewriter.memo.get(("constant", value), value) for value in node.inputs)
+    return operands if all(value.tensor is not None or value is ABSENT for value in operands) else None
 
 
 def _sharing_one_weight(node: Node) -> Sequence[Node]:
@@ -48,22 +56,38 @@ def _sharing_one_weight(node: Node) -> Sequence[Node]:
     if node.op not in ("Slice", "Gather") or len(source.uses) > _MOST_SLICES or source.nbytes < LARGE:
         return [node]
     readers = [reader for reader, _ in source.uses]
-    return readers if all(r.op == node.op and r.inferred >= 0 and _has_constant_inputs(r) for r in readers) else [node]
+    are_alike = all(r.op == node.op and r.inferred >= 0 and all(v.tensor for v in r.inputs) for r in readers)
+    return readers if are_alike else [node]
 
 
-def _fold(node: Node, rewriter: Rewriter) -> list[Value]:
+def _fold(node: Node, operands: Sequence[Value], rewriter: Rewriter) -> list[Value]:
     """A constant for each output, or for none."""
     dtype, dims = node.output.dtype, static(node.output.shape)
-    bound = _loose_bound(node) if dims is None else dims
-    if dtype is None or bound is None or not is_foldable(node):
+    bound = _loose_bound(node, operands) if dims is None else dims
+    if dtype is None or bound is None or not is_foldable(node, operands[0]):
         return []
     kernel = find_kernel(node.op, rewriter.opset, node.attrs, len(node.outputs))
-    size = sum(value.nbytes for value in node.inputs) + byte_size(dtype, bound)
-    if size >= LARGE and is_defined_on_any_data(node):
-        return [_deferred(node, index, kernel, rewriter) for index in range(len(node.outputs))]
-    if size > MOST_BYTES:
-        return []
-    arrays = [None if value is ABSENT else _operand(value, node, rewriter) for value in node.inputs]
+    read, produced = sum(value.nbytes for value in operands), byte_size(dtype, bound)
+    spent = rewriter.memo.get("bytes folded", 0) + produced
+    is_weights = produced <= read and all(value.tensor is not None or value is ABSENT for value in node.inputs)
+    may_wait = read + produced >= LARGE and is_defined_on_any_data(node)
+    if not (may_wait and is_weights):
+        if max(read + produced, spent) > MOST_BYTES:
+            return []
+        rewriter.memo["bytes folded"] = spent
+    if may_wait:
+        return [_deferred(node.outputs, index, kernel, operands, rewriter) for index in range(len(node.outputs))]
+    return _evaluate(node, kernel, operands, rewriter)
+
+
+def _deferred(outputs: list[Value], index: int, kernel: Kernel, operands: Sequence[Value], rewriter: Rewriter) -> Value:
+    dtype, dims = outputs[index].dtype, static(outputs[index].shape) or ()
+    assert dtype is not None
+    return rewriter.constants.computed(lambda *arrays: kernel(*arrays)[index], operands, dtype, dims)
+
+
+def _evaluate(node: Node, kernel: Kernel, operands: Sequence[Value], rewriter: Rewriter) -> list[Value]:
+    arrays = [None if value is ABSENT else _operand(value, node, rewriter) for value in operands]
     try:
         with np.errstate(all="ignore"):
             results = kernel(*arrays) if is_defined_on(node, [a for a in arrays if a is not None]) else []
@@ -94,18 +118,11 @@ def _result(array: Array, output: Value, rewriter: Rewriter) -> Value:
     return constant
 
 
-def _deferred(node: Node, index: int, kernel: Kernel, rewriter: Rewriter) -> Value:
-    output = node.outputs[index]
-    assert output.dtype is not None
-    dims = static(output.shape) or ()
-    return rewriter.constants.computed(lambda *arrays: kernel(*arrays)[index], node.inputs, output.dtype, dims)
-
-
-def _loose_bound(node: Node) -> tuple[int, ...] | None:
+def _loose_bound(node: Node, operands: Sequence[Value]) -> tuple[int, ...] | None:
     """A shape that is no smaller than that of a result whose size depends on the data."""
-    if node.op == "NonZero" and (dims := static(node.inputs[0].shape)):
+    if node.op == "NonZero" and (dims := static(operands[0].shape)):
         return len(dims), *dims
-    if node.op == "Range" and None not in (scalars := [value.scalar() for value in node.inputs]) and scalars[2]:
+    if node.op == "Range" and None not in (scalars := [value.scalar() for value in operands]) and scalars[2]:
         count = abs((scalars[1] - scalars[0]) / scalars[2])
         return (math.ceil(count),) if math.isfinite(count) else None
     return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fnopt.graph.dims import Shape
@@ -12,38 +14,45 @@ from fnopt.standard.building import reshaped, size_vector, transposed
 from fnopt.standard.matching import FUSED_TYPES, both_orders, part_of, with_scalar
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
+from fnopt.standard.rules.gathers import repeated
 
 SWAP_HEADS = (0, 2, 1, 3)
 """Between [batch, sequence, heads, size] and [batch, heads, sequence, size]."""
 _DEEPEST_SEARCH = 10
 
 
+@dataclass
+class _Rotation:
+    x: Value
+    tables: tuple[Value, Value]
+    """The cosines and the sines."""
+    is_interleaved: bool
+    """Whether neighbours turn together, rather than an element of each half."""
+
+
 @rule("Add", stage=Stage.FUSE, rounds=True)
 def fuse_rotary_embedding(node: Node, rewriter: Rewriter) -> Value | None:
     """x * cos + concat(-x2, x1) * sin = rotary_embedding(x), where cos and sin are each one table twice over"""
     found = _rotation(node, rewriter)
-    if found is None or (x := found[0]).dtype not in FUSED_TYPES or x.shape != node.output.shape or x.rank != 4:
+    if found is None or found.x.dtype not in FUSED_TYPES or found.x.shape != node.output.shape or found.x.rank != 4:
         return None
-    heads_axis = next((axis for axis in (1, 2) if all(_padded(table)[axis] == 1 for table in found[1:])), None)
-    dims = x.shape or ()
-    if heads_axis is None or not isinstance(heads := dims[heads_axis], int) or not heads:
+    x, dims = found.x, found.x.shape or ()
+    heads_axis = next((axis for axis in (1, 2) if all(_padded(table)[axis] == 1 for table in found.tables)), None)
+    if heads_axis is None or not isinstance(dims[heads_axis], int) or not dims[heads_axis]:
         return None
-    batch, length, size = dims[0], dims[3 - heads_axis], dims[3]
-    halves = [
-        half for table in found[1:] if _padded(table)[3] == size and (half := _half(table, rewriter, _DEEPEST_SEARCH))
-    ]
-    if len(halves) < 2:
-        return None
-    rewriter.require("RotaryEmbedding")
-    caches = [cache for half in halves if (cache := _cache(half, heads_axis, (batch, length), x, rewriter))]
-    if len(caches) < 2:
-        return None
-    swap = x.made_by("Transpose")
+    halves = [_half(table, found.is_interleaved, rewriter) for table in found.tables if _padded(table)[3] == dims[3]]
+    caches = [cache for half in halves if half and (cache := _cache(half, heads_axis, x, rewriter))]
+    return _rotate(x, caches, heads_axis, int(found.is_interleaved), rewriter) if len(caches) == 2 else None
+
+
+def _rotate(x: Value, caches: list[Value], heads_axis: int, interleaved: int, rewriter: Rewriter) -> Value | None:
+    dims, swap = x.shape or (), x.made_by("Transpose")
     if heads_axis == 1 and not (swap and permutation(swap) == SWAP_HEADS):
-        return rewriter.add("RotaryEmbedding", x, *caches)
+        return rewriter.add("RotaryEmbedding", x, *caches, interleaved=interleaved)
     # With the heads last and merged, the nodes around it that rearrange them can cancel.
+    batch, length, heads, size = dims[0], dims[3 - heads_axis], dims[heads_axis], dims[3]
     merged = reshaped(rewriter, swap.inputs[0] if swap and heads_axis == 1 else x, (batch, length, heads * size))
-    rotated = merged and rewriter.add("RotaryEmbedding", merged, *caches, num_heads=heads)
+    rotated = merged and rewriter.add("RotaryEmbedding", merged, *caches, num_heads=heads, interleaved=interleaved)
     result = rotated and reshaped(rewriter, rotated, (batch, length, heads, size))
     return result and (transposed(rewriter, result, SWAP_HEADS) if heads_axis == 1 else result)
 
@@ -76,18 +85,37 @@ def negate_shared_factor(node: Node, rewriter: Rewriter) -> Value | None:
     return None
 
 
-def _rotation(node: Node, rewriter: Rewriter) -> tuple[Value, Value, Value] | None:
-    """`x`, the cosines and the sines."""
+def _rotation(node: Node, rewriter: Rewriter) -> _Rotation | None:
     for plain, turned in both_orders(node):
         first, second = plain.only_from("Mul"), turned.only_from("Mul")
         if first is None or second is None:
             return None
         for swapped, sines in both_orders(second):
-            x = _rotated_halves(swapped, rewriter)
+            x = _rotated_halves(swapped, rewriter) or _rotated_pairs(swapped)
             if x is not None and x in first.inputs:
                 cosines = first.inputs[first.inputs[0] is x]
-                return (x, cosines, sines) if cosines.rank and sines.rank else None
+                is_interleaved = swapped.made_by("Concat") is None
+                return _Rotation(x, (cosines, sines), is_interleaved) if cosines.rank and sines.rank else None
     return None
+
+
+def _rotated_pairs(value: Value) -> Value | None:
+    """`x`, if `value` is -x[1], x[0], -x[3], x[2], ... along its last axis."""
+    merge = value.only_from(*VIEWS)
+    stack = merge and merge.inputs[0].only_from("Concat")
+    if stack is None or len(stack.inputs) != 2 or stack.attrs["axis"] not in (-1, 4) or stack.output.rank != 5:
+        return None
+    first, second = (part.only_from(*VIEWS) for part in stack.inputs)
+    negation = first and first.inputs[0].only_from("Neg")
+    odd, even = negation and negation.inputs[0].made_by("Slice"), second and second.inputs[0].made_by("Slice")
+    if odd is None or even is None or (x := odd.inputs[0]) is not even.inputs[0] or x.shape != value.shape:
+        return None
+    picks = [
+        [(axis, start, step) for axis, (start, _, step) in (slice_ranges(cut) or {}).items()] for cut in (odd, even)
+    ]
+    halved = odd.output.shape or ()
+    is_whole = len(halved) == 4 and x.shape == (*halved[:3], halved[3] * 2) and stack.output.shape == (*halved, 2)
+    return x if is_whole and picks == [[(3, 1, 2)], [(3, 0, 2)]] and even.output.shape == halved else None
 
 
 def _rotated_halves(value: Value, rewriter: Rewriter) -> Value | None:
@@ -109,33 +137,42 @@ def _padded(table: Value) -> Shape:
     return (1,) * (4 - len(dims)) + dims
 
 
-def _half(table: Value, rewriter: Rewriter, depth: int) -> Value | None:
-    """The first half of the last axis, if the second half is provably the same."""
+def _half(table: Value, is_interleaved: bool, rewriter: Rewriter, depth: int = _DEEPEST_SEARCH) -> Value | None:
+    """One of each two entries of the last axis that turn together, if they are provably the same."""
     node, dims = table.producer, table.shape
     if not dims or not isinstance(size := dims[-1], int) or size % 2:
         return None
     if table.tensor is not None:
-        key = "has equal halves", table
-        if key not in rewriter.memo:
-            rewriter.memo[key] = len({half.tobytes() for half in np.split(table.array(), 2, axis=-1)}) == 1
-        return (
-            rewriter.add("Slice", table, starts=[0], ends=[size // 2], axes=[len(dims) - 1])
-            if rewriter.memo[key]
-            else None
-        )
+        return _constant_half(table, size, is_interleaved, rewriter)
     if node is None or not node.op or not node.inputs or not depth:
         return None
+    if is_interleaved and (found := repeated(table)) and found[1:] == (len(dims) - 1, 2):
+        return found[0]
     if node.op == "Concat":
         is_twice = node.inputs == [node.inputs[0]] * 2 and node.attrs["axis"] in (-1, len(dims) - 1)
-        return node.inputs[0] if is_twice else None
+        return node.inputs[0] if is_twice and not is_interleaved else None
     pair = with_scalar(node) if node.op in ("Mul", "Div") else None
     source = pair[0] if pair else node.inputs[0]
     if not (source.shape and source.shape[-1] == size and (pair or _keeps_last_axis(node))):
         return None
-    half = _half(source, rewriter, depth - 1)
+    half = _half(source, is_interleaved, rewriter, depth - 1)
     if half is None or node.op in VIEWS:
         return half and reshaped(rewriter, half, (*dims[:-1], size // 2))
     return rewriter.like(node, *(half if value is source else value for value in node.inputs))
+
+
+def _constant_half(table: Value, size: int, is_interleaved: bool, rewriter: Rewriter) -> Value | None:
+    one, other = (
+        (slice(0, size, 2), slice(1, size, 2)) if is_interleaved else (slice(0, size // 2, 1), slice(size // 2, size))
+    )
+    key = "has equal halves", table, is_interleaved
+    if key not in rewriter.memo:
+        array = table.array()
+        rewriter.memo[key] = array[..., one].tobytes() == array[..., other].tobytes()
+    if not rewriter.memo[key]:
+        return None
+    steps = [2] if is_interleaved else None
+    return rewriter.add("Slice", table, starts=[0], ends=[one.stop], axes=[(table.rank or 0) - 1], steps=steps)
 
 
 def _keeps_last_axis(node: Node) -> bool:
@@ -147,9 +184,11 @@ def _keeps_last_axis(node: Node) -> bool:
     return node.op in UNARY or node.op in VIEWS
 
 
-def _cache(half: Value, heads_axis: int, leading: Shape, x: Value, rewriter: Rewriter) -> Value | None:
+def _cache(half: Value, heads_axis: int, x: Value, rewriter: Rewriter) -> Value | None:
     """The table as [batch, sequence, size / 2], in full, as runtimes do not broadcast it."""
-    dims = _padded(half)
+    rewriter.require("RotaryEmbedding")
+    dims, whole = _padded(half), x.shape or ()
+    leading = whole[0], whole[3 - heads_axis]
     table = reshaped(rewriter, half, (dims[0], dims[3 - heads_axis], dims[3]))
     if table is None or (dims[0], dims[3 - heads_axis]) == leading:
         return table

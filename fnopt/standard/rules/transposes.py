@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fnopt.graph.dims import static
+from fnopt.graph.dims import product, static
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.inference.layout import pad_amounts, permutation
 from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY
-from fnopt.standard.building import MOVABLE_TYPES, transposed
+from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY, VIEWS
+from fnopt.standard.building import MOVABLE_TYPES, reshaped, transposed
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
 
@@ -30,6 +30,23 @@ def merge_transposes(node: Node, rewriter: Rewriter) -> Value | None:
     if inner is not None and (first := permutation(inner)) is not None:
         return transposed(rewriter, inner.inputs[0], [first[axis] for axis in order])
     return source if list(order) == sorted(order) else None
+
+
+@rule("Reshape", must_shrink=True)
+def transpose_without_merging(node: Node, rewriter: Rewriter) -> Value | None:
+    """reshape(transpose(reshape(x))) = transpose(x), where the reshapes only merge and restore the leading axes"""
+    middle = node.inputs[0].only_from("Transpose")
+    inner, order = middle and middle.inputs[0].made_by(*VIEWS), middle and permutation(middle)
+    if not (middle and inner and order and inner.output.shape and middle.output.shape and node.output.shape):
+        return None
+    kept = next((axis for axis, source in enumerate(order) if axis != source), 0)
+    before, after = inner.output.shape[kept:], middle.output.shape[kept:]
+    leading = node.output.shape[: -len(after)]
+    if not kept or node.output.shape[-len(after) :] != after or product(leading) != product(inner.output.shape[:kept]):
+        return None
+    source = reshaped(rewriter, inner.inputs[0], leading + before)
+    shift = len(leading) - kept
+    return source and transposed(rewriter, source, [*range(len(leading)), *(axis + shift for axis in order[kept:])])
 
 
 @rule("Transpose", stage=Stage.REGROUP, must_shrink=True)

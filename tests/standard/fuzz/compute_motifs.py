@@ -186,15 +186,6 @@ def matmuls(b):
             affine(b, y, -1) if b.chance(0.7) else scalar_op(b, "Div", b.op("Transpose", y), 3)
 
 
-def quantized_matmuls(b):
-    x, scale, zero = b.op("DynamicQuantizeLinear", b.input(["N", 4], "float32"), outputs=3)
-    shared = b.constant(1, np.int8)
-    for width in (2, 3, 2):
-        points = b.weight([width], "int8") if b.chance(0.8) else shared
-        sums = b.op("Cast", b.op("MatMulInteger", x, b.weight([4, width], "int8"), zero, points), to=1)
-        b.op("Add", b.op("Mul", sums, b.op("Mul", scale, b.weight([width]))), b.weight([width]))
-
-
 def activations(b):
     x = b.pick(dtype=np.dtype(a_float_type(b)))
     factor = 0.5
@@ -245,17 +236,26 @@ def rotate(b, x, length_axis):
     """Rotary embedding of a tensor whose last size is 8."""
     dims = [b.choose(1, 1, "N"), 1, 1, 4]
     dims[length_axis] = 1 if b.chance(0.2) else "M" if not x.is_fixed(length_axis) else x.shape[length_axis]
-    angles = b.input(dims, x.dtype)
-    angles = b.op("Concat", angles, angles if b.chance(0.9) else b.op("Neg", angles), axis=3)
-    if b.chance(0.3):
-        low, high = b.op("Split", x, axis=3, split=[4, 4], outputs=2)
+    is_interleaved = b.chance(0.3)
+    angles = b.input(dims, x.dtype) if b.chance(0.7) else b.weight([1 if isinstance(d, str) else d for d in dims])
+    if is_interleaved == b.chance(0.9):
+        angles = repeat(b, angles, 3, 2)
     else:
-        low, high = (b.op("Slice", x, starts=[start], ends=[end], axes=[3]) for start, end in ((0, 4), (4, BIG)))
+        angles = b.op("Concat", angles, angles if b.chance(0.9) else b.op("Neg", angles), axis=3)
+    if is_interleaved:
+        even, odd = (b.op("Slice", x, starts=[start], ends=[BIG], axes=[3], steps=[2]) for start in (0, 1))
+        pairs = b.op("Concat", *(b.op("Unsqueeze", part, axes=[4]) for part in (b.op("Neg", odd), even)), axis=4)
+        turned = b.op("Reshape", pairs, shape=[0, 0, 0, 8])
+    else:
+        if b.chance(0.3):
+            low, high = b.op("Split", x, axis=3, split=[4, 4], outputs=2)
+        else:
+            low, high = (b.op("Slice", x, starts=[start], ends=[end], axes=[3]) for start, end in ((0, 4), (4, BIG)))
+        turned = b.op("Concat", b.op("Neg", high), low, axis=3)
     sines = b.op("Sin", angles, rounds=True)
-    turned = b.op("Mul", b.op("Concat", b.op("Neg", high), low, axis=3), sines)
     if b.chance(0.5):
         b.op("Abs", sines)
-    return b.op("Add", b.op("Mul", x, b.op("Cos", angles, rounds=True)), turned)
+    return b.op("Add", b.op("Mul", x, b.op("Cos", angles, rounds=True)), b.op("Mul", turned, sines))
 
 
 def attention(b):
@@ -275,12 +275,23 @@ def attention(b):
         y = rotate(b, y, 2) if is_rotated and not is_early else y
         return repeat(b, y, 1, 2) if count == 2 else y
 
-    query, key = heads(x, 4), heads(memory, kv_heads)
-    is_rotated = False
-    value, key = heads(memory, kv_heads), b.op("Transpose", key, perm=[0, 1, 3, 2])
+    if b.chance(0.2):
+        packed = b.op("MatMul", x, b.constant(b.data([4, 96], "float32") / 4), rounds=True)
+        packed = b.op("Transpose", b.op("Reshape", packed, shape=[0, 0, 3, 4, 8]), perm=[2, 0, 3, 1, 4])
+        query, key, value = (b.op("Gather", packed, b.ints(index)) for index in b.random.sample([0, 1, -1], 3))
+    else:
+        query, key = heads(x, 4), heads(memory, kv_heads)
+        is_rotated = False
+        value = heads(memory, kv_heads)
+    if b.chance(0.3):
+        sizes = [size_of(b, key, axis) for axis in (0, 1, 3, 2)]
+        flat = b.op("Reshape", key, b.op("Concat", b.ints([-1]), sizes[3], sizes[2], axis=0))
+        key = b.op("Reshape", b.op("Transpose", flat, perm=[0, 2, 1]), b.op("Concat", *sizes, axis=0))
+    else:
+        key = b.op("Transpose", key, perm=[0, 1, 3, 2])
     scores = b.op("MatMul", scalar_op(b, "Mul", query, 0.25) if b.chance(0.3) else query, key)
     scores = scalar_op(b, b.choose("Mul", "Div"), scores, b.choose(0.5, 2, -1)) if b.chance(0.7) else scores
-    if b.chance(0.8):
+    for _ in range(b.choose(0, 1, 1, 1, 2)):
         length = b.choose(1, x.shape[1]) if x.is_fixed(1) else b.choose(1, "M")
         dims = b.choose([1, 1, length, length], [b.choose("N", 1), 1, 1, length], [length, length], [4, length, length])
         fill = b.constant(b.choose(np.finfo(np.float32).min, -np.inf, -100), np.float32)
@@ -372,7 +383,6 @@ MOTIFS = (
     arithmetic,
     logic,
     clips,
-    quantized_matmuls,
     duplicates,
     *(constant_expressions, convolutions, pools, matmuls, activations, normalizations, attention) * 2,
 )

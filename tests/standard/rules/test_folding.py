@@ -60,3 +60,8 @@ def test_slicing_backwards_from_before_the_start_takes_the_first_element():
 def test_a_long_chain_on_a_large_weight_neither_overflows_the_stack_nor_takes_exponential_time():
     nodes = " ".join(f"n{i} = Neg(v{i})  v{i + 1} = Sub(v{i}, n{i})" for i in range(60))
     assert_becomes(parse(f"() => (float[600] v60) {{ {nodes} }}", v0=(600,)), "")
+
+
+def test_a_small_result_folds_although_a_step_on_the_way_is_large():
+    text = "(float[300] x) => (float[300] y) { e = Expand(w, s)  m = ReduceSum<keepdims=0>(e, z)  y = Sub(x, m) }"
+    assert_becomes(parse(text, w=(300,), s=[50, 300], z=[0]), "Sub")

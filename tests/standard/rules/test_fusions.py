@@ -136,7 +136,10 @@ def test_attention_is_guarded_where_the_batch_may_be_empty():
 
 
 def test_attention_stays_where_the_mask_may_widen_the_batch():
-    assert "Attention" not in fused(attention(mask="float[B,1,1,4] mask"))
+    model = attention(mask="float[B,1,1,4] mask")
+    assert "Attention" not in fused(model)
+    assert "trust_names" in fnopt.optimize(model).report.notes[0]
+    assert "Attention" in fused(model, options={"trust_names": True})
 
 
 def test_the_nan_guard_of_pytorch_fuses():

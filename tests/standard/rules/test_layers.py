@@ -117,3 +117,10 @@ def test_rounding_does_not_change_before_a_quantizer_unless_that_is_allowed():
     assert report.after.nodes == 3
     assert "requantize=true" in report.notes[0]
     assert fnopt.optimize(model, options={"requantize": True}).report.after.nodes == 2
+
+
+def test_exact_forbids_what_changes_rounding():
+    assert_stays(
+        parse("(float[N,3] x) => (float[N,4] y) { a = MatMul(x, w)  y = Mul(a, g) }", w=(3, 4), **NORM),
+        options={"exact": True},
+    )

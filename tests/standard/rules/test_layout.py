@@ -154,3 +154,10 @@ def test_an_expand_goes_only_where_broadcasting_does_the_same():
 def test_an_expand_target_keeps_only_what_grows():
     text = "(float[N,1] x) => (float[N,4] y) { n = Shape<end=1>(x)  s = Concat<axis=0>(n, four)  y = Expand(x, s) }"
     assert_becomes(parse(text, four=[4]), "Expand", by="fix_expand_target")
+
+
+def test_merging_leading_axes_around_a_transpose_goes():
+    text = """(float[2,3,4,5] x) => (float[?,?,?,?] y) { a = Reshape(x, s)  b = Transpose<perm=[0,2,1]>(a)
+        y = Reshape(b, t) }"""
+    assert_becomes(parse(text, s=[-1, 4, 5], t=[2, 3, 5, 4]), "Transpose", by="transpose_without_merging")
+    assert_stays(parse(text, s=[-1, 4, 5], t=[2, 3, 4, 5]))
