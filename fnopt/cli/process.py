@@ -31,7 +31,7 @@ class _DeferringFinder:
 def own_the_process() -> Iterator[None]:
     sys.meta_path.insert(0, _DeferringFinder())
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that half-written files are removed
-    gc.set_threshold(200_000)  # imports and graphs make many objects, and little garbage
+    gc.set_threshold(2_000_000)  # imports and graphs make many objects, and little garbage
     try:
         yield
     finally:

@@ -18,8 +18,8 @@ _FIRST_WITH_ALLOWZERO, _FIRST_WITH_SHAPE_RANGE = 14, 15
 _MOST_READERS_SEARCHED = 32
 
 
-def reshaped(rewriter: Rewriter, value: Value, shape: Shape) -> Value | None:
-    """`value` in another shape, by at most one node that needs no size computed."""
+def reshaped(rewriter: Rewriter, value: Value, shape: Shape, *, may_compute: bool = False) -> Value | None:
+    """`value` in another shape, by at most one node, and unless `may_compute` with no others to work out sizes."""
     source = value.shape
     if source == shape:
         return value
@@ -36,6 +36,8 @@ def reshaped(rewriter: Rewriter, value: Value, shape: Shape) -> Value | None:
         for axis in range(len(source) + 1):
             if (product(source[:axis]), product(source[axis:])) == shape:
                 return rewriter.add("Flatten", value, axis=axis)
+    if may_compute and rewriter.opset >= _FIRST_WITH_ALLOWZERO and (target := size_vector(rewriter, shape, [value])):
+        return rewriter.add("Reshape", value, target, allowzero=1)
     return None
 
 

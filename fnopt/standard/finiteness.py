@@ -1,4 +1,4 @@
-"""Where NaN and infinities can come from. Overflow is left out of account, as fusions are excused for it."""
+"""Where NaN and infinities can come from."""
 
 from __future__ import annotations
 
@@ -6,21 +6,37 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fnopt.graph.nodes import Node, Value
+from fnopt.graph.nodes import ABSENT, Value
 from fnopt.graph.operators import FLOATS, VIEWS
 from fnopt.standard.matching import with_constant
 from fnopt.standard.rewriter import Rewriter
 
 _KEEP_ALL = (*VIEWS, "Transpose", "Expand")
 _SELECT = (*_KEEP_ALL, "Slice", "Split", "Gather", "Trilu", "Tile")
-_NORMALIZATIONS = ("LayerNormalization", "RMSNormalization")
-_ARITHMETIC = (*_NORMALIZATIONS, "Add", "Sub", "Mul", "Neg", "MatMul", "Gemm", "Cos", "Sin", "RotaryEmbedding", "Range")
+_ARITHMETIC = (
+    "Cast",
+    "LayerNormalization",
+    "RMSNormalization",
+    "Add",
+    "Sub",
+    "Mul",
+    "Neg",
+    "MatMul",
+    "Gemm",
+    "Cos",
+    "Sin",
+    "RotaryEmbedding",
+    "Range",
+)
 _MOST_VALUES = 200
 
 
-def is_finite(value: Value, rewriter: Rewriter, also: float | None = None) -> bool:
-    """Whether all elements of `value` are finite on every input, or else are `also`."""
-    return _origins([value], rewriter, also) == set()
+def is_finite(value: Value, rewriter: Rewriter, also: float | None = None, *, may_overflow: bool = True) -> bool:
+    """Whether all elements of `value` are finite on every input, or else are `also`.
+
+    With `may_overflow`, arithmetic on finite numbers counts as finite: fusions are excused where it is not.
+    """
+    return _are_finite([value], rewriter, also, _ARITHMETIC if may_overflow else ())
 
 
 def is_poisoned_with(victim: Value, others: Sequence[Value], rewriter: Rewriter) -> bool:
@@ -37,33 +53,36 @@ def is_poisoned_with(victim: Value, others: Sequence[Value], rewriter: Rewriter)
             victim = node.inputs[0]
     if node is None or node.attrs.get("transA"):
         return False
-    return _origins(others, rewriter, None, stop=node.inputs[0]) == set()
+    return _are_finite(others, rewriter, None, _ARITHMETIC, given=node.inputs[0])
 
 
-def _origins(values: Sequence[Value], rewriter: Rewriter, also: float | None, stop: Value | None = None) -> set[Value]:
-    """The values, other than `stop`, from which something non-finite may reach `values`."""
-    pending, seen, origins = [(value, also) for value in values], set(), set()
+def _are_finite(
+    values: Sequence[Value],
+    rewriter: Rewriter,
+    also: float | None,
+    arithmetic: Sequence[str],
+    given: Value | None = None,
+) -> bool:
+    """`given` is taken to be finite."""
+    pending, seen = [(value, also) for value in values], set()
     while pending:
         value, allowed = entry = pending.pop()
-        if entry in seen or value is stop or (value.dtype is not None and not value.dtype.is_floating_point()):
+        if entry in seen or value is given or (value.dtype is not None and not value.dtype.is_floating_point()):
             continue
         seen.add(entry)
+        node = value.producer
         if value.tensor is not None and value.dtype in FLOATS:
             if not _is_finite_constant(value, allowed, rewriter):
-                origins.add(value)
-        elif (node := value.producer) is None or len(seen) > _MOST_VALUES or (sources := _sources(node)) is None:
-            origins.add(value)
+                return False
+        elif node is None or len(seen) > _MOST_VALUES:
+            return False
+        elif node.op in _SELECT or node.op in ("Where", "Concat"):
+            pending += ((source, allowed) for source in (node.inputs[:1] if node.op in _SELECT else node.inputs))
+        elif node.op in arithmetic and node.attrs.get("epsilon", 1) > 0:
+            pending += ((source, None) for source in node.inputs if source is not ABSENT)
         else:
-            pending += ((source, None if node.op in _ARITHMETIC else allowed) for source in sources)
-    return origins
-
-
-def _sources(node: Node) -> Sequence[Value] | None:
-    if node.op in _SELECT or node.op == "Cast":
-        return node.inputs[:1]
-    if node.op in _NORMALIZATIONS and not node.attrs["epsilon"] > 0:
-        return None
-    return node.inputs if node.op in (*_ARITHMETIC, "Where", "Concat") else None
+            return False
+    return True
 
 
 def _is_finite_constant(value: Value, also: float | None, rewriter: Rewriter) -> bool:

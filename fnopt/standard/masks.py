@@ -24,8 +24,9 @@ def attention_mask(
         # ONNX Runtime gives zeros for a row that has the lowest float throughout, where adding it gave the mean of V.
         # One step toward zero is as absorbing, and keeps different numbers different.
         almost_one = np.nextafter(np.array(1, mask.dtype.numpy()), np.array(0, mask.dtype.numpy()))
+        may_be_infinite = not is_finite(mask, rewriter, may_overflow=False)
         mask = rewriter.add("Mul", mask, rewriter.constants.of_array(almost_one))
-        if keeps_nan and mask.rank and not is_finite(mask, rewriter):
+        if keeps_nan and may_be_infinite and mask.rank:
             # For a row of -inf it gives zeros too, where adding it gave NaN. Subtracting the row's maximum from itself
             # brings the NaN back.
             top = rewriter.add("ReduceMax", mask, axes=[-1])

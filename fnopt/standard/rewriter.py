@@ -164,7 +164,7 @@ class Rewriter:
 
     def _detach(self, node: Node) -> list[Value]:
         """Mark `node` dead, and return the values that it and its subgraphs read."""
-        node.alive = False
+        node.alive, node.outputs = False, []  # with no cycle left, it is freed without the collector
         read = node.inputs
         for index, value in enumerate(read):
             value.uses.pop((node, index), None)

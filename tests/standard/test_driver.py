@@ -47,6 +47,9 @@ def many_attributes(count):
     return f"(float[N] x) => (float[N] y) {{ {nodes}  y = Sum({', '.join(f'a{i}' for i in range(count))}) }}"
 
 
+GRAPH_SHAPES = (deep, wide, nested_concats, many_slices, many_attributes)
+
+
 def work(model):
     """The lines of Python that optimizing `model` takes, which unlike time is the same on every run."""
     lines = 0
@@ -65,7 +68,7 @@ def work(model):
     return lines
 
 
-@pytest.mark.parametrize("shape", [deep, wide, nested_concats, many_slices, many_attributes])
+@pytest.mark.parametrize("shape", GRAPH_SHAPES)
 def test_work_is_linear_in_the_graph(shape):
     fnopt.optimize(parse(shape(2)))  # imports
     assert work(parse(shape(1500))) <= 12 * work(parse(shape(150)))

@@ -58,7 +58,7 @@ def fuse_attention(node: Node, rewriter: Rewriter) -> Value | None:
         return None
     rewriter.advice.pop(node, None)
     rewriter.require("Attention")
-    operands = [found.query, *_shared_heads(_key(found.transposed_key, rewriter), found.value)]
+    operands = [found.query, *_shared_heads(_key(found.transposed_key, rewriter), found.value, rewriter)]
     shapes = [value.shape or () for value in operands]
     (batch, heads, length, _), (_, kv_heads, kv_length, size) = shapes[0], shapes[2]
     merged = [result for value in operands if (result := _with_merged_heads(value, rewriter))]
@@ -143,9 +143,9 @@ def _key(transposed_key: Value, rewriter: Rewriter) -> Value:
     return transposed(rewriter, inner.inputs[0], [order[axis] for axis in _SWAP_LAST])
 
 
-def _shared_heads(key: Value, value: Value) -> tuple[Value, Value]:
+def _shared_heads(key: Value, value: Value, rewriter: Rewriter) -> tuple[Value, Value]:
     """Key and value before they were repeated for grouped-query attention."""
-    keys, values = repeated(key), repeated(value)
+    keys, values = repeated(key, rewriter), repeated(value, rewriter)
     return (keys[0], values[0]) if keys and values and keys[1:] == values[1:] and keys[1] == 1 else (key, value)
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 import numpy as np
 
 from fnopt.graph.dims import static
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import VIEWS
-from fnopt.standard.building import MOVABLE_TYPES, reshaped
+from fnopt.standard.building import reshaped
 from fnopt.standard.matching import part_of
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
@@ -91,10 +92,10 @@ def reshape_indices(node: Node, rewriter: Rewriter) -> Value | None:
     return rewriter.add("Gather", inner.inputs[0], rewriter.constants.of_ints(indices, dims=layout), axis=axis)
 
 
-@rule("Reshape", stage=Stage.REGROUP)
+@rule("Reshape", stage=Stage.REGROUP, must_shrink=True)
 def gather_repeats(node: Node, rewriter: Rewriter) -> Value | None:
     """reshape(expand(unsqueeze(x))) = x[[0, 0, 1, 1, ...]], which repeats each entry along an axis"""
-    found = repeated(node.output)
+    found = repeated(node.output, rewriter)
     if found is None:
         return None
     source, axis, times = found
@@ -105,20 +106,18 @@ def gather_repeats(node: Node, rewriter: Rewriter) -> Value | None:
     return rewriter.add("Gather", source, indices=np.arange(length).repeat(times).tolist(), axis=axis)
 
 
-def repeated(value: Value) -> tuple[Value, int, int] | None:
+def repeated(value: Value, rewriter: Rewriter) -> tuple[Value, int, int] | None:
     """The source, the axis and the count, if `value` has each entry of another several times in a row."""
     merge = value.made_by("Reshape")
     spread = merge and merge.inputs[0].only_from("Expand", "Tile")
-    view = spread and spread.inputs[0].made_by(*VIEWS)
-    if spread is None or view is None or value.dtype not in MOVABLE_TYPES:
+    narrow, wide = spread and spread.inputs[0].shape, spread and spread.output.shape
+    if spread is None or not narrow or not wide or len(narrow) != len(wide):
         return None
-    source, narrow, wide = view.inputs[0], view.output.shape, spread.output.shape
-    if source.shape is None or narrow is None or wide is None:
-        return None
-    for axis, length in enumerate(source.shape):
-        before, after = source.shape[: axis + 1], source.shape[axis + 1 :]
-        if narrow == (*before, 1, *after) and isinstance(times := wide[axis + 1], int) and times > 0:
-            is_repeat = wide == (*before, times, *after) and value.shape == (*before[:-1], length * times, *after)
-            if is_repeat:
-                return source, axis, times
+    for axis in range(len(narrow) - 1):
+        before, times, after = narrow[: axis + 1], wide[axis + 1], narrow[axis + 2 :]
+        is_spread = narrow[axis + 1] == 1 and isinstance(times, int) and times > 1 and wide == (*before, times, *after)
+        if is_spread and value.shape == (*before[:-1], before[-1] * times, *after):
+            view = spread.inputs[0].made_by(*VIEWS)
+            source = reshaped(rewriter, (view or spread).inputs[0], before + after)
+            return source and (source, axis, cast(int, times))
     return None

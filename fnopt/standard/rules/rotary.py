@@ -146,7 +146,7 @@ def _half(table: Value, is_interleaved: bool, rewriter: Rewriter, depth: int = _
         return _constant_half(table, size, is_interleaved, rewriter)
     if node is None or not node.op or not node.inputs or not depth:
         return None
-    if is_interleaved and (found := repeated(table)) and found[1:] == (len(dims) - 1, 2):
+    if is_interleaved and (found := repeated(table, rewriter)) and found[1:] == (len(dims) - 1, 2):
         return found[0]
     if node.op == "Concat":
         is_twice = node.inputs == [node.inputs[0]] * 2 and node.attrs["axis"] in (-1, len(dims) - 1)

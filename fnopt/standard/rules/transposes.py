@@ -11,7 +11,7 @@ from fnopt.graph.dims import product, static
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.inference.layout import pad_amounts, permutation
 from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY, VIEWS
+from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY
 from fnopt.standard.building import MOVABLE_TYPES, reshaped, transposed
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
@@ -32,19 +32,24 @@ def merge_transposes(node: Node, rewriter: Rewriter) -> Value | None:
     return source if list(order) == sorted(order) else None
 
 
-@rule("Reshape", must_shrink=True)
+@rule("Reshape")
 def transpose_without_merging(node: Node, rewriter: Rewriter) -> Value | None:
     """reshape(transpose(reshape(x))) = transpose(x), where the reshapes only merge and restore the leading axes"""
     middle = node.inputs[0].only_from("Transpose")
-    inner, order = middle and middle.inputs[0].made_by(*VIEWS), middle and permutation(middle)
+    inner, order = middle and middle.inputs[0].only_from("Reshape", "Flatten"), middle and permutation(middle)
     if not (middle and inner and order and inner.output.shape and middle.output.shape and node.output.shape):
         return None
     kept = next((axis for axis, source in enumerate(order) if axis != source), 0)
     before, after = inner.output.shape[kept:], middle.output.shape[kept:]
     leading = node.output.shape[: -len(after)]
-    if not kept or node.output.shape[-len(after) :] != after or product(leading) != product(inner.output.shape[:kept]):
+    if (
+        not kept
+        or len(leading) <= kept
+        or node.output.shape[-len(after) :] != after
+        or product(leading) != product(inner.output.shape[:kept])
+    ):
         return None
-    source = reshaped(rewriter, inner.inputs[0], leading + before)
+    source = reshaped(rewriter, inner.inputs[0], leading + before, may_compute=True)
     shift = len(leading) - kept
     return source and transposed(rewriter, source, [*range(len(leading)), *(axis + shift for axis in order[kept:])])
 

@@ -155,10 +155,8 @@ class Builder:
         )
         operands = [tensor for tensor in (*inputs, *captured) if tensor]
         results = self._evaluate([node], operands, list(node.output))
-        for index in range(FEEDS):
-            if next(iter(results.values()))[index] is not None and _is_undefined(
-                node, [t.arrays[index] for t in operands]
-            ):
+        for index, result in enumerate(results[node.output[0]]):
+            if result is not None and _is_undefined(node, [tensor.arrays[index] for tensor in operands], result):
                 if not index:
                     raise InvalidError
                 self.undefined_feeds.add(index)
@@ -231,11 +229,12 @@ class Builder:
         return results
 
 
-def _is_undefined(node, arrays):
+def _is_undefined(node, arrays, result):
     """ONNX Runtime runs these, but the specification gives them no result."""
     if node.op_type == "Concat":  # operands that do not fit pass if one is empty, and leave memory unwritten
         return len({tuple(np.delete(array.shape, node.attribute[0].i)) for array in arrays}) > 1
-    return node.op_type == "MaxPool" and np.isnan(arrays[0]).any()  # whether NaN wins depends on where it is
+    # Whether NaN wins, and whether -inf comes out as the lowest float, depends on where the window is.
+    return node.op_type == "MaxPool" and (np.isnan(arrays[0]).any() or (result < -1e38).any())
 
 
 def _declare(tensor, shape=None):

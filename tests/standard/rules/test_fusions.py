@@ -130,6 +130,11 @@ def test_attention_gives_what_adding_the_mask_gave_also_for_fully_masked_rows(ro
     assert not {"Softmax", "Transpose", "Reshape", "If"} & set(left)
 
 
+def test_two_masks_whose_sum_is_minus_infinity_still_give_nan():
+    model = attention("bool[4,4] mask", "c = Where(mask, zero, low)  m = Add(c, c)", batch=2, low=LOWEST)
+    assert "Attention" in fused(model, [sample_feed(model) | {"mask": np.tri(4, k=-1, dtype=bool)}])
+
+
 def test_attention_is_guarded_where_the_batch_may_be_empty():
     assert {"Attention", "If"} <= set(fused(attention()))
     assert "If" not in fused(attention(), [sample_feed(attention())], options={"nonempty": True})
