@@ -1,3 +1,3 @@
-from fnopt.cli import run
+from fnopt.cli import console_script
 
-run()
+console_script()

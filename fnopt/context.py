@@ -27,6 +27,8 @@ class PassContext:
     """The pass's own settings."""
     control_rets: list[str] = field(default_factory=list)
     """Names of nodes that must survive although no output needs them. A pass that renames one edits this list."""
+    host_ops: frozenset[tuple[str, str]] = frozenset()
+    """The operators, by domain and type, that host kernels override. They need not mean what ONNX says."""
     rule_hits: Counter[str] = field(default_factory=Counter)
     """Filled by the pass: how often each of its rewrites fired."""
     notes: list[str] = field(default_factory=list)

@@ -1,6 +1,12 @@
 """Every error that a user can cause."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fnopt.verify.outcome import Verification
 
 _MOST_NAMES_LISTED = 30
 
@@ -39,6 +45,29 @@ class AmbiguousPassError(PluginError):
 
 class PassAlreadyRegisteredError(Error):
     """The registry's one slot is taken."""
+
+
+class InputError(UsageError):
+    """The arguments of a run do not fit the model."""
+
+
+class CompileError(Error):
+    """A model cannot be made to run: a device is absent, or nothing implements an operator."""
+
+
+class RunError(Error):
+    """A node failed during a run. The executable can go on being used."""
+
+
+class VerificationError(Error):
+    """The results were seen to change, or with `strict`, could not be compared."""
+
+    def __init__(self, message: str, verification: Verification) -> None:
+        super().__init__(message)
+        self.verification = verification
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.verification)
 
 
 class PassSkippedWarning(UserWarning):

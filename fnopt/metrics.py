@@ -8,3 +8,4 @@ PASS_SECONDS = Counter(
 PASS_FALLBACKS = Counter(
     "fnopt_pass_fallbacks_total", "Models left unoptimized because the pass failed on them.", ["pass_name"]
 )
+VERIFICATIONS = Counter("fnopt_verifications_total", "Verifications of a model against its original.", ["outcome"])

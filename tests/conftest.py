@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,12 @@ _UNHURRIED = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=300, derandomize=True, database=None, **_UNHURRIED)
 settings.register_profile("long", max_examples=20_000, **_UNHURRIED)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_temporary_folder(tmp_path_factory, monkeypatch):
+    """A mismatch leaves its inputs there."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.getbasetemp()))
 
 
 @pytest.fixture(scope="session")

@@ -31,6 +31,17 @@ def parse(text, opset=18, ir_version=10, **tensors):
     return model
 
 
+def optimize_unverified(model, **keywords):
+    """The rules themselves must be right."""
+    return fnopt.optimize(model, verify=False, **keywords)
+
+
+def no_pass():
+    registry = fnopt.PassRegistry()
+    registry.load("none")
+    return registry
+
+
 def session(model):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -103,7 +114,7 @@ def operators(graph):
 def assert_becomes(model, expected, *, by=None, feeds=None, **keywords):
     """Optimize `model`, and check its operators, that the rule `by` fired, and that it is valid and gives the same."""
     model = parse(model) if isinstance(model, str) else model
-    result = fnopt.optimize(model, **keywords)
+    result = optimize_unverified(model, **keywords)
     optimized = result.to_proto()
     assert Counter(operators(optimized.graph)) == Counter(expected.split())
     assert by is None or by in result.report.rule_hits
@@ -115,7 +126,7 @@ def assert_becomes(model, expected, *, by=None, feeds=None, **keywords):
 def assert_stays(model, feeds=None, **keywords):
     """For a near miss: no rule may fire."""
     model = parse(model) if isinstance(model, str) else model
-    assert fnopt.optimize(model, **keywords).report.rule_hits == {}
+    assert optimize_unverified(model, **keywords).report.rule_hits == {}
     assert_becomes(model, " ".join(operators(model.graph)), feeds=feeds, **keywords)
 
 

@@ -14,7 +14,7 @@ def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["docs/api.md", "docs/plugins.md"])
+@pytest.mark.parametrize("name", ["docs/api.md", "docs/plugins.md", "docs/running.md", "docs/verification.md"])
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "model.onnx")
@@ -31,5 +31,7 @@ def test_the_table_of_rules_is_complete():
 
 
 def test_every_option_is_described():
-    options = [option for command in main.commands.values() for parameter in command.params for option in parameter.opts]
+    options = [
+        option for command in main.commands.values() for parameter in command.params for option in parameter.opts
+    ]
     assert [option for option in options if option.startswith("-") and f"`{option}" not in page("docs/cli.md")] == []

@@ -2,7 +2,7 @@
 
 import click
 
-from fnopt.cli import optimize
+from fnopt.cli import optimize, run, verify
 from fnopt.cli.process import own_the_process
 
 
@@ -13,9 +13,10 @@ def main() -> None:
 
 
 main.add_command(optimize.command)
+main.add_command(run.command)
+main.add_command(verify.command)
 
 
-def run() -> None:
-    """The console script."""
+def console_script() -> None:
     with own_the_process():
         main(prog_name="fnopt")

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import fnopt
+from fnopt.cli import options as shared
 from fnopt.cli import parsing, tables
 from fnopt.cli.terminal import Progress, reporting_errors
 
@@ -29,7 +30,7 @@ class _Command(click.Command):
     "-o",
     "--output",
     "target",
-    type=click.Path(readable=False, path_type=Path),
+    type=shared.PATH,
     help="The file or folder to write to.  [default: NAME.opt.onnx, beside SOURCE]",
 )
 @click.option(
@@ -54,22 +55,16 @@ class _Command(click.Command):
 @click.option("--freeze-defaults", is_flag=True, help="Make constants of the inputs that have a default.")
 @click.option("--opset", type=int, help="First raise the model to this opset, which has more fused operators.")
 @click.option("--exact-opset", is_flag=True, help="Go to --opset even where ONNX Runtime cannot run the result.")
-@click.option("--pass", "pass_name", metavar="NAME", help="The pass to run.  [default: $FNOPT_PASS, or standard]")
-@click.option(
-    "--option",
-    "options",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=parsing.parse_options,
-    help="Set an option of the pass.",
-)
+@shared.choosing_the_pass
 @click.option("--skip", multiple=True, metavar="RULE", callback=parsing.parse_names, help="Do not apply this rule.")
 @click.option("--keep-functions", is_flag=True, help="Optimize local functions in place rather than inline them.")
+@shared.verify_switch
+@shared.verifying
 @click.option(
     "--on-error",
     type=click.Choice(["raise", "keep"]),
     default="raise",
-    help="With keep, write the model unoptimized if the pass fails.",
+    help="With keep, write the model unoptimized if the pass fails or its result is wrong.",
 )
 @click.option(
     "--external-data/--inline",
@@ -77,8 +72,7 @@ class _Command(click.Command):
     help="Put the weights in a data file, or in the model file.  [default: as in SOURCE]",
 )
 @click.option("--explain", is_flag=True, help="List the rules that fired and the operators that are left.")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-@click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings.")
+@shared.printing
 def command(
     source: str,
     target: Path | None,
@@ -88,6 +82,7 @@ def command(
     skip: list[str],
     keep_functions: bool,
     external_data: bool | None,
+    inputs: list[Path],
     explain: bool,
     as_json: bool,
     quiet: bool,
@@ -95,16 +90,18 @@ def command(
 ) -> None:
     """Optimize the ONNX model SOURCE."""
     options |= {key: value for key, value in (("skip", skip), ("keep_functions", keep_functions)) if value}
-    with reporting_errors(), Progress("Optimizing", wanted=not quiet) as progress:
+    with reporting_errors(as_json=as_json), Progress("Optimizing", wanted=not quiet) as progress:
         path = _target_path(Path(source), target)
-        if pass_name is not None:
-            fnopt.global_registry().load(pass_name)
-        result = fnopt.optimize(source, outputs=outputs or None, options=options, **keywords)
+        shared.choose_pass(pass_name)
+        feeds = shared.read_feeds(inputs)
+        result = fnopt.optimize(source, outputs=outputs or None, options=options, feeds=feeds, **keywords)
         result.save(path, external_data=external_data, progress=progress.writing)
     if as_json:
         click.echo(json.dumps(result.report.to_dict(), indent=2))
     elif not quiet:
         click.echo("\n".join([*(tables.explanation(result.report) if explain else ()), *tables.summary(result.report)]))
+    elif result.report.verification and result.report.verification.outcome != "verified":
+        click.echo(tables.verdict(result.report.verification), err=True)
 
 
 def _target_path(source: Path, target: Path | None) -> Path:

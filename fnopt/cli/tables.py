@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from fnopt.cli.terminal import printable
+from fnopt.text import printable, table
 
 if TYPE_CHECKING:
-    from fnopt import Report
+    from fnopt import Report, Verification
 
 _MOST_OPERATORS = 12
 
@@ -30,28 +30,30 @@ def summary(report: Report) -> Iterator[str]:
     if report.before.opset != report.after.opset:
         rows.append(("Opset", report.before.opset, report.after.opset))
     rows.append(("Size", _size(report.source_bytes or 0), _size(saved.bytes)))
-    yield from _table(rows)
+    yield from table(rows)
     files = " and ".join(str(path) for path in (saved.path, saved.data_path) if path)
     yield printable(f"Wrote {files} in {report.seconds:.2f} s, with the pass {report.pass_name or 'none'}.")
+    yield verdict(report.verification)
     for path in saved.superseded:
         yield printable(f"Note: {path} is superseded. Delete it if no other model reads it.")
     for note in report.notes:
         yield printable(f"Note: {note}")
 
 
+def verdict(verification: Verification | None) -> str:
+    if verification is None:
+        return "Not verified, as that was turned off."
+    return printable(
+        f"{'Verified' if verification.outcome == 'verified' else 'NOT VERIFIABLE'}: {verification.reason}."
+    )
+
+
 def explanation(report: Report) -> Iterator[str]:
     """Which rules fired, and what is left."""
-    yield from _table([("Rule", "fired"), *report.rule_hits.items()]) if report.rule_hits else ["No rule fired."]
+    yield from table([("Rule", "fired"), *report.rule_hits.items()]) if report.rule_hits else ["No rule fired."]
     yield ""
-    yield from _table([("Operator", "left"), *report.after.operators.items()])
+    yield from table([("Operator", "left"), *report.after.operators.items()])
     yield ""
-
-
-def _table(rows: Sequence[Row]) -> Iterator[str]:
-    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for first, *rest in cells:
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
 
 
 def _size(count: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sys
 import threading
 import warnings
@@ -11,23 +12,21 @@ from collections.abc import Iterator
 import click
 
 import fnopt
+from fnopt.text import printable
 
 _QUIET_SECONDS, _REDRAW_SECONDS = 0.5, 0.1
 
 
-def printable(text: str) -> str:
-    """Names come from models, and must not be able to move the cursor or start a new line."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
 @contextlib.contextmanager
-def reporting_errors() -> Iterator[None]:
+def reporting_errors(*, as_json: bool) -> Iterator[None]:
     """Turns fnopt's errors and warnings into one line each, and errors into the exit status."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {printable(str(message))}", err=True)
         try:
             yield
         except fnopt.Error as error:
+            if as_json and isinstance(error, fnopt.VerificationError):
+                click.echo(json.dumps({"verification": error.verification.to_dict()}, indent=2))
             failure = click.ClickException(printable(str(error)))
             failure.exit_code = 2 if isinstance(error, fnopt.UsageError | fnopt.UnknownPassError) else 1  # type: ignore[misc]
             raise failure from error

@@ -57,6 +57,9 @@ class Expr:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def __floordiv__(self, divisor: int) -> Dim:
+        return self.ring.floor_divide(self, divisor)
+
     def __neg__(self) -> Dim:
         return self * -1
 
@@ -108,6 +111,16 @@ class Ring:
         if len(terms) > _MOST_TERMS or max(map(len, terms)) > _HIGHEST_DEGREE:
             return self.atom("large", (key,), *bounds(Expr(self, terms)))
         return self._polynomials.setdefault(key, Expr(self, terms))
+
+    def floor_divide(self, dim: Dim, divisor: int) -> Dim:
+        """`dim // divisor`, for a positive divisor."""
+        terms = terms_of(dim)
+        whole = self.polynomial({m: factor // divisor for m, factor in terms.items() if not m or not factor % divisor})
+        rest = dim - whole * divisor
+        if isinstance(rest, int):
+            return whole
+        low, high = (bound // divisor if math.isfinite(bound) else bound for bound in bounds(rest))
+        return whole + self.atom("floor", (rest, divisor), low, high)
 
 
 def terms_of(dim: Dim) -> Terms:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import onnx
 import onnx_ir as ir
@@ -17,10 +17,14 @@ _RUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 """A function in one of these is a fallback, and runtimes that have a kernel of its name prefer the kernel."""
 
 
-def inlinable_functions(model: ir.Model) -> dict[ir.OperatorIdentifier, ir.Function]:
+def inlinable_functions(
+    model: ir.Model, overridden: Collection[tuple[str, str]] = ()
+) -> dict[ir.OperatorIdentifier, ir.Function]:
     """The functions whose nodes mean the same under the model's opsets. Adds the opsets that only they import."""
     found = {}
     for identifier, function in model.functions.items():
+        if (function.domain, function.name) in overridden:
+            continue
         if function.domain not in _RUNTIME_DOMAINS and all(
             _fits(node, function, model) for node in function.all_nodes()
         ):

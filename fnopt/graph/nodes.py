@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, final
 
+import onnx
 import onnx_ir as ir
 
 from fnopt.graph.dims import Shape, static
@@ -17,7 +18,20 @@ from fnopt.model.weights import LARGE, Array
 class Value:
     """A tensor or other value, with all that is known of it on every input that the model accepts."""
 
-    __slots__ = ("_array", "dtype", "graph", "items", "name", "nbytes", "origin", "producer", "shape", "tensor", "uses")
+    __slots__ = (
+        "_array",
+        "dtype",
+        "graph",
+        "items",
+        "name",
+        "nbytes",
+        "origin",
+        "producer",
+        "shape",
+        "tensor",
+        "type",
+        "uses",
+    )
 
     def __init__(self, producer: Node | None = None, origin: ir.Value | None = None) -> None:
         self.producer = producer
@@ -29,6 +43,8 @@ class Value:
         self.uses: dict[tuple[Node, int], None] = {}
         self.dtype: ir.DataType | None = None
         """None if it is unknown, or if this is no tensor."""
+        self.type: onnx.TypeProto | None = None
+        """The type, without shapes, of a sequence or other value that is no tensor."""
         self.shape: Shape | None = None
         self.items: Shape | None = None
         """The elements of a small tensor of integers or booleans, flattened."""
@@ -144,6 +160,18 @@ class Node:
         return self.signature.op if self.signature else self.origin.op_type if self.origin else ""
 
     @property
+    def domain(self) -> str:
+        return self.origin.domain if self.origin else ""
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return self.name or next((value.name for value in self.outputs if value.name), self.op_type)
+
+    def describe(self) -> str:
+        return f"the {f'{self.domain}.' if self.domain else ''}{self.op_type} node {self.label!r}"
+
+    @property
     def output(self) -> Value:
         return self.outputs[0]
 
@@ -168,6 +196,11 @@ class Node:
         """Like `dims`, but None unless they are all numbers."""
         return static(self.dims(name))
 
+    def adopt(self, bodies: dict[str, list[Graph]]) -> None:
+        self.bodies = bodies
+        for body in self.subgraphs():
+            body.owner = self
+
     def subgraphs(self) -> Iterator[Graph]:
         for graphs in self.bodies.values():
             yield from graphs
@@ -186,6 +219,8 @@ class Graph:
     def __init__(self, origin: ir.Graph | None, parent: Graph | None) -> None:
         self.origin = origin
         self.parent = parent
+        self.owner: Node | None = None
+        """The node that has it as a subgraph."""
         self.inputs: list[Value] = []
         self.defaults: list[Value] = []
         """Initializers that are not constants: a caller or a training step may replace them."""
@@ -204,6 +239,12 @@ class Graph:
         while other is not None and other is not self:
             other = other.parent
         return other is self
+
+    def captures(self) -> list[Value]:
+        """What its nodes read from the graphs around it, constants aside."""
+        read = (value for node in (*self.nodes, self.result) if node.alive for value in node.reads())
+        homes = {value: value.producer.graph if value.producer else value.graph for value in read}
+        return [value for value, home in homes.items() if home is not None and not self.encloses(home)]
 
     def sort(self) -> list[Node]:
         """Drop the dead nodes, put each of the others after those that it depends on, and return them."""

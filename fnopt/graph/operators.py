@@ -34,6 +34,7 @@ RANDOM = _family("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike Ra
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
+NEWEST_RUNTIME_OPSET = 28
 LAST_RUNNABLE_OPSET = {
     **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 21),
     **dict.fromkeys(("Bernoulli", "Multinomial", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 21),

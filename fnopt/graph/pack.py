@@ -104,7 +104,7 @@ class _Packer:
             attributes.append(ir.AttrGraphs(name, packed) if is_list else ir.AttrGraph(name, packed[0]))
         origin, name = node.origin, node.name or ""
         result = ir.Node(
-            origin.domain if origin else "",
+            node.domain,
             node.op_type,
             [None if value is ABSENT else self._values[value] for value in node.inputs],
             attributes,

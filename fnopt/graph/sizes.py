@@ -25,6 +25,8 @@ class Sizes(Ring):
         super().__init__()
         self.learning = False
         """On while inferring a node that runs on every input."""
+        self.expects_no_broadcasting = False
+        """For guessing inputs: takes two sizes that meet to be equal, although one of them might be 1."""
         self.version = 0
         """Rises with each thing learned."""
         self._whole_multiples: dict[tuple[Monomial, Monomial], Fraction] = {}
@@ -49,23 +51,13 @@ class Sizes(Ring):
             return b if smaller == a else a
         return self._symmetric("max", {a, b}, *map(max, bounds(a), bounds(b)))
 
-    def floor_divide(self, dim: Dim, divisor: int) -> Dim:
-        """`dim // divisor`, for a positive divisor."""
-        terms = terms_of(dim)
-        whole = self.polynomial({m: factor // divisor for m, factor in terms.items() if not m or not factor % divisor})
-        rest = dim - whole * divisor
-        if isinstance(rest, int):
-            return whole
-        low, high = (bound // divisor if math.isfinite(bound) else bound for bound in bounds(rest))
-        return whole + self.atom("floor", (rest, divisor), low, high)
-
     def broadcast(self, a: Dim, b: Dim) -> Dim:
         """The size along an axis on which `a` meets `b`."""
         if a == b or b == 1:
             return a
         if a == 1:
             return b
-        if not _may_be_one(a) and not _may_be_one(b):
+        if self.expects_no_broadcasting or not (_may_be_one(a) or _may_be_one(b)):
             self.assume_equal(a, b)
             return b if isinstance(b, int) else a
         if not _may_be_one(a) or not _may_be_one(b):

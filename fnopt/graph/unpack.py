@@ -53,12 +53,13 @@ class Unit:
         control_nodes: Collection[str] = (),
         kept_names: Collection[str] = (),
         inputs_are_constants: bool = False,
+        sparse_is_constant: bool = False,
         promises: Promises | None = None,
     ) -> None:
         """
         `opaque` operators, by domain and type, are not what the specification says. `control_nodes` and the values in
         `kept_names` survive under their names. With `inputs_are_constants`, as before IR version 4, an initializer
-        that is listed as an input is none.
+        that is listed as an input is none. Rules must not see a sparse tensor as a constant: they would make it dense.
         """
         self.opset = source.opset_imports.get("", 0)
         self.sizes = Sizes()
@@ -68,9 +69,10 @@ class Unit:
         self.kept: list[ir.Value] = []
         """What the main graph's result reads after the outputs."""
         self.inlined_calls = 0
-        self._inline, self._opaque = inline or {}, opaque
+        self.opset_imports, self.opaque = source.opset_imports, opaque
+        self._inline = inline or {}
         self._control_names, self._kept_names = set(control_nodes), kept_names
-        self._inputs_are_constants = inputs_are_constants
+        self._inputs_are_constants, self._sparse_is_constant = inputs_are_constants, sparse_is_constant
         self._positions = itertools.count(1)
         self.values: dict[ir.Value, Value] = {}
         """What each value of the source became."""
@@ -86,7 +88,7 @@ class Unit:
             tensor = declared.const_value
             assert tensor is not None
             is_input = declared.is_graph_input() and not self._inputs_are_constants
-            if is_input or _is_sparse(tensor) or (parent is None and declared.name in self._kept_names):
+            if is_input or self._is_held_back(tensor) or (parent is None and declared.name in self._kept_names):
                 graph.defaults.append(values[declared] if is_input else self._variable(declared, graph, scope))
             else:
                 values[declared] = self.constants.of_tensor(tensor, declared)
@@ -98,6 +100,9 @@ class Unit:
         graph.result = Node(graph, None, results, {}, next(self._positions))
         graph.output_count = len(source.outputs)
         return graph
+
+    def _is_held_back(self, tensor: ir.TensorProtocol) -> bool:
+        return isinstance(tensor, Weight) and isinstance(tensor.data, Sparse) and not self._sparse_is_constant
 
     def _variable(self, declared: ir.Value, graph: Graph, scope: _Scope) -> Value:
         value = scope.values[declared] = Value(origin=declared)
@@ -111,13 +116,14 @@ class Unit:
         if scope.arguments is not None:
             attributes = _bind(attributes, scope.arguments)
         is_control = source.name in self._control_names and graph.parent is None and scope.arguments is None
-        is_plain = not is_control and (source.domain, source.op_type) not in self._opaque
+        is_plain = not is_control and (source.domain, source.op_type) not in self.opaque
         function = self._inline.get(source.op_identifier()) if is_plain and self._inline else None
         if function is not None and _can_inline(source, attributes, function):
             self._unpack_call(source, function, inputs, attributes, graph, scope)
             return
         is_plain = is_plain and not source.domain and not source.overload and not source.device_configurations
-        if is_plain and source.op_type == "Constant" and (tensor := _constant_tensor(attributes)) is not None:
+        tensor = _constant_tensor(attributes) if is_plain and source.op_type == "Constant" else None
+        if tensor is not None and not self._is_held_back(tensor):
             values[source.outputs[0]] = self.constants.of_tensor(tensor, source.outputs[0])
             return
         bodies = {
@@ -133,7 +139,9 @@ class Unit:
         known = self._understand(source.op_type, inputs, outputs, attributes) if is_plain else None
         attrs = known.defaults | {attribute.name: attribute.value for attribute in attributes} if known else {}
         node = Node(graph, known, inputs, attrs, next(self._positions))
-        node.origin, node.attributes, node.bodies = source, attributes, bodies
+        node.origin, node.attributes = source, attributes
+        if bodies:
+            node.adopt(bodies)
         node.name = source.name and scope.prefix + source.name
         for declared in outputs:
             value = values[declared] = Value(node, declared)
@@ -205,13 +213,11 @@ def _constant_tensor(attributes: list[ir.Attr]) -> ir.TensorProtocol | None:
         return None
     name = attributes[0].name
     if attributes[0].type == ir.AttributeType.TENSOR:
-        return None if _is_sparse(value) else cast(ir.TensorProtocol, value)
+        return cast(ir.TensorProtocol, value)
+    if name in ("value_string", "value_strings"):
+        return ir.StringTensor(np.vectorize(str.encode, [object])(np.array(value, object)))
     return ir.Tensor(np.array(value, _CONSTANT_TYPES[name])) if name in _CONSTANT_TYPES else None
 
 
 def _graphs(attribute: ir.Attr) -> tuple[ir.Graph, ...]:
     return (attribute.as_graph(),) if attribute.type == ir.AttributeType.GRAPH else attribute.as_graphs()
-
-
-def _is_sparse(tensor: ir.TensorProtocol) -> bool:
-    return isinstance(tensor, Weight) and isinstance(tensor.data, Sparse)

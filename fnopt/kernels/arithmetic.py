@@ -1,4 +1,4 @@
-"""Kernels that compute element by element, and the matrix product."""
+"""Kernels that compute element by element."""
 
 from __future__ import annotations
 
@@ -62,12 +62,15 @@ def modulo(dividend: Array, divisor: Array, fmod: int) -> Any:
 
 @kernel("Pow")
 def power(base: Array, exponent: Array) -> Any:
+    if exponent.size == 1 and exponent.ndim <= base.ndim and (times := exponent.item()) in (2, 3):
+        return base * base if times == 2 else base * base * base  # many times faster than the general function
     return np.power(base, exponent).astype(base.dtype, copy=False)
 
 
 @kernel("Relu")
 def relu(data: Array) -> Array:
-    return np.where(data < 0, np.zeros((), data.dtype), data)
+    zero = np.zeros((), data.dtype)
+    return np.asarray(np.maximum(zero, data))
 
 
 @kernel("Clip")
@@ -86,7 +89,7 @@ def cast(data: Array, to: int, **rounding: Any) -> Array:
     target = ir.DataType(to).numpy()
     if is_native(data.dtype) and is_native(target):
         return data.astype(target, copy=False)
-    return reference_kernel("Cast", _NEWEST_CAST, {"to": to, **rounding}, 1)(data)[0]
+    return np.asarray(reference_kernel("Cast", _NEWEST_CAST, {"to": to, **rounding}, 1)(data)[0])
 
 
 @kernel("CastLike")
@@ -101,9 +104,9 @@ def range_(start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Arr
     return np.asarray(first + step * np.arange(count), start.dtype)
 
 
-@kernel("MatMul")
-def matmul(left: Array, right: Array) -> Any:
-    return np.matmul(left, right).astype(left.dtype, copy=False)
+def broadcast_by_axis(function: Any, a: Array, b: Array, broadcast: int = 0, axis: int | None = None) -> Any:
+    """Before opset 7, the second operand could be lined up with any axis of the first."""
+    return function(a, b if axis is None else b.reshape(b.shape + (1,) * (a.ndim - b.ndim - axis % a.ndim)))
 
 
 def is_native(dtype: np.dtype[Any]) -> bool:

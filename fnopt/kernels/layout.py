@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -11,10 +12,8 @@ import onnx_ir as ir
 from fnopt.kernels.table import ints, kernel
 from fnopt.model.weights import Array
 
-
-@kernel("Identity")
-def identity(data: Array) -> Array:
-    return data
+_NO_END = (2**31 - 1, 2**63 - 1)
+"""ONNX Runtime slices to the end for these in either direction, and exporters rely on it."""
 
 
 @kernel("Shape")
@@ -53,14 +52,16 @@ def transpose(data: Array, perm: tuple[int, ...] | None = None) -> Array:
 
 
 @kernel("Concat")
-def concat(*inputs: Array, axis: int) -> Array:
+def concat(*inputs: Array, axis: int = 1) -> Array:
     return np.concatenate(inputs, axis)
 
 
-@kernel("Split")
-def split(data: Array, split: Any = None, *, axis: int, num_outputs: int) -> list[Array]:
-    sizes = ints(split) or (-(-data.shape[axis] // num_outputs),) * num_outputs
-    return np.split(data, np.cumsum(sizes[:-1], dtype=np.int64), axis)
+@kernel("Split", "output_count")
+def split(
+    data: Array, split: Any = None, *, output_count: int, axis: int = 0, num_outputs: int = 0
+) -> tuple[Array, ...]:
+    sizes = ints(split) or (-(-data.shape[axis] // output_count),) * output_count
+    return tuple(np.split(data, list(itertools.accumulate(sizes[:-1])), axis))
 
 
 @kernel("Slice")
@@ -71,7 +72,7 @@ def slice_(data: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = N
         ints(starts), ints(ends), ints(axes) or range(count), ints(steps) or (1,) * count, strict=True
     ):
         # Going backwards from before the first element, ONNX starts at that element and Python takes nothing.
-        index[axis] = slice(max(start, -data.shape[axis]), end, step)
+        index[axis] = slice(max(start, -data.shape[axis]), None if end in _NO_END else end, step)
     return data[tuple(index)]
 
 
@@ -93,7 +94,9 @@ def expand(data: Array, shape: Array) -> Array:
 
 
 @kernel("Tile")
-def tile(data: Array, repeats: Array) -> Array:
+def tile(data: Array, repeats: Array, axis: Array | None = None) -> Array:
+    if axis is not None:  # the first opset repeats one axis
+        return np.concatenate([data] * int(repeats.item()), int(axis.item()))
     return np.tile(data, ints(repeats))
 
 
@@ -108,13 +111,24 @@ def where(condition: Array, chosen: Array, otherwise: Array) -> Array:
 
 
 @kernel("Pad")
-def pad(data: Array, pads: Any, constant_value: Any = None, axes: Any = None, *, mode: Any, value: float = 0) -> Array:
-    amounts = ints(pads)
+def pad(
+    data: Array,
+    pads: Any = None,
+    constant_value: Any = None,
+    axes: Any = None,
+    *,
+    mode: Any,
+    value: float = 0,
+    paddings: Any = None,
+) -> Array:
+    amounts = ints(paddings or pads)
     crop, widths = [slice(None)] * data.ndim, [(0, 0)] * data.ndim
     half = len(amounts) // 2
     for axis, before, after in zip(ints(axes) or range(data.ndim), amounts[:half], amounts[half:], strict=True):
         crop[axis] = slice(max(-before, 0), min(after, 0) or None)
-        widths[axis] = max(before, 0), max(after, 0)
+        # What is cut beyond the data is cut from the other side's padding.
+        excess = max(-min(before, after) - data.shape[axis], 0)
+        widths[axis] = max(before - excess, 0), max(after - excess, 0)
     if mode != "constant":
         return np.asarray(np.pad(data[tuple(crop)], widths, mode))
     return np.pad(data[tuple(crop)], widths, constant_values=value if constant_value is None else constant_value)

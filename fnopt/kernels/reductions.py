@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fnopt.kernels.arithmetic import finite_range
-from fnopt.kernels.table import KERNELS, ints
+from fnopt.kernels.table import KERNELS, ints, widened
 from fnopt.model.weights import Array
 
 
@@ -20,11 +20,6 @@ def _reduction(reduce: Callable[..., Any]) -> Callable[..., Array]:
     return run
 
 
-def _widened(data: Array) -> Array:
-    """Sums of 16-bit floats lose most of their digits."""
-    return data.astype(np.float32) if data.dtype.name in ("float16", "bfloat16") else data
-
-
 def _extremes(data: Array) -> tuple[Any, Any]:
     if data.dtype.kind == "b":
         return False, True
@@ -32,9 +27,9 @@ def _extremes(data: Array) -> tuple[Any, Any]:
 
 
 KERNELS.update(
-    ReduceSum=_reduction(lambda data, **axes: _widened(data).sum(**axes)),
-    ReduceMean=_reduction(lambda data, **axes: _widened(data).mean(**axes)),
-    ReduceProd=_reduction(lambda data, **axes: _widened(data).prod(**axes)),
+    ReduceSum=_reduction(lambda data, **axes: widened(data).sum(**axes)),
+    ReduceMean=_reduction(lambda data, **axes: widened(data).mean(**axes)),
+    ReduceProd=_reduction(lambda data, **axes: widened(data).prod(**axes)),
     ReduceMax=_reduction(lambda data, **axes: data.max(initial=_extremes(data)[0], **axes)),
     ReduceMin=_reduction(lambda data, **axes: data.min(initial=_extremes(data)[1], **axes)),
 )

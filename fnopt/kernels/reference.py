@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
 from fnopt.kernels.signature import node_proto, signature
 from fnopt.kernels.table import Kernel
-from fnopt.model.weights import Array
 
 
 def reference_kernel(op: str, opset: int, attributes: Mapping[str, Any], output_count: int) -> Kernel:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none of it
-
     known = signature(op, opset)
     assert known is not None
 
-    def run(*inputs: Array | None) -> list[Array]:
-        names = ["" if array is None else f"input{index}" for index, array in enumerate(inputs)]
-        evaluator = ReferenceEvaluator(node_proto(known, names, output_count, dict(attributes)), opsets={"": opset})
-        feeds = {name: array for name, array in zip(names, inputs, strict=True) if name}
-        with np.errstate(all="ignore"):
-            return [np.asarray(output) for output in evaluator.run(None, feeds)]
+    @functools.cache
+    def for_inputs(present: tuple[bool, ...]) -> Kernel:
+        names = [f"input{index}" if is_present else "" for index, is_present in enumerate(present)]
+        node = node_proto(known, names, output_count, dict(attributes))
+        # Given a lone node, the evaluator takes the newest opset whatever it is told.
+        graph = onnx.GraphProto(node=[node], output=[onnx.ValueInfoProto(name=name) for name in node.output])
+        return evaluator(graph, names, {"": opset})
+
+    return lambda *inputs: for_inputs(tuple(value is not None for value in inputs))(*inputs)
+
+
+def evaluator(proto: onnx.GraphProto, input_names: Sequence[str], opsets: dict[str, int]) -> Kernel:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none of it
+
+    prepared = ReferenceEvaluator(proto, opsets=opsets)
+
+    def run(*inputs: Any) -> Sequence[Any]:
+        results = prepared.run(None, {name: value for name, value in zip(input_names, inputs, strict=True) if name})
+        return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
 
     return run

@@ -1,25 +1,28 @@
 """The kernels that fnopt has of its own, by operator.
 
 A kernel names its parameters as the specification does, so that it serves both the opsets in which one of them is an
-attribute and those in which it is an input.
+attribute and those in which it is an input. It returns an array, or a tuple of outputs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from fnopt.model.weights import Array
 
-Kernel: TypeAlias = Callable[..., list[Array]]
+Kernel: TypeAlias = Callable[..., Sequence[Any]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 KERNELS: dict[str, Callable[..., Any]] = {}
+EXTRAS: dict[str, tuple[str, ...]] = {}
 
 
-def kernel(op: str) -> Callable[[_Function], _Function]:
+def kernel(op: str, *extras: str) -> Callable[[_Function], _Function]:
+    """A kernel can ask for the `extras` "since", its operator's version, and "output_count"."""
+
     def register(function: _Function) -> _Function:
-        KERNELS[op] = function
+        KERNELS[op], EXTRAS[op] = function, extras
         return function
 
     return register
@@ -28,3 +31,8 @@ def kernel(op: str) -> Callable[[_Function], _Function]:
 def ints(operand: Any) -> tuple[int, ...]:
     """A list of axes or sizes, whether it came as an attribute, as an input or not at all."""
     return () if operand is None else tuple(np.ravel(operand).tolist())
+
+
+def widened(data: Array) -> Array:
+    """Sums of 16-bit floats lose most of their digits, and NumPy is slow at them."""
+    return data.astype(np.float32) if data.dtype.itemsize < 4 and data.dtype.kind not in "iub" else data

@@ -19,11 +19,10 @@ from fnopt.model.skeleton import Skeleton, make_inline
 from fnopt.model.sources import SourceFile
 from fnopt.model.stream import Payload, Progress, write_pieces
 from fnopt.model.walk import Parts
-from fnopt.model.weights import LARGE, Weight
+from fnopt.model.weights import belongs_outside
 
 PROTOBUF_LIMIT = 2**31 - 1
 _PAGE = 4096
-_LARGEST_INDEX_LIST = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ def _write_data(
     pieces: list[bytes | Payload] = []
     placed, end = [], 0
     for tensor in candidates:
-        if (weight := skeleton.weight(tensor)) and _belongs_outside(weight):
+        if (weight := skeleton.weight(tensor)) and belongs_outside(weight.dtype, weight.dims):
             padding = -end % (_PAGE if weight.nbytes >= 64 * _PAGE else 64)  # so that runtimes can map it
             pieces += (bytes(padding), Payload.of(weight, raw=True))
             placed.append((tensor, end + padding, weight.nbytes))
@@ -126,12 +125,6 @@ def _write_data(
         tensor.external_data.add(key="offset", value=str(offset))
         tensor.external_data.add(key="length", value=str(length))
     return path
-
-
-def _belongs_outside(weight: Weight) -> bool:
-    # Shape inference reads lists of indices and sizes, and fails on one that is external.
-    is_index_list = weight.dtype == ir.DataType.INT64 and len(weight.dims) == 1
-    return weight.nbytes >= (_LARGEST_INDEX_LIST if is_index_list else LARGE)
 
 
 def _model_pieces(skeleton: Skeleton) -> list[bytes | Payload]:

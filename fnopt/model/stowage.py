@@ -65,6 +65,14 @@ def unstow(skeleton: Skeleton, parts: Parts) -> None:
             attribute.sparse_tensor.CopyFrom(sparse)
 
 
+def declared_type(value: ir.Value) -> onnx.TypeProto:
+    """As the file has it."""
+    type_proto = ir.serde.serialize_value(value).type
+    for message in list(messages(type_proto)):
+        _unstow_message(message)
+    return type_proto
+
+
 def names_used_in_training(model: ir.Model) -> set[str]:
     """The names that the model's training info mentions. Those of the main graph must stay, and are not constants."""
     stowed = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(STOWED, "")))

@@ -11,21 +11,23 @@ from fnopt.errors import ModelError, listing
 from fnopt.model.walk import Body, Parts, subgraphs
 
 
-def check_structure(proto: onnx.ModelProto, parts: Parts) -> None:
-    """Raise for an undefined value, a value defined twice, a cycle or a recursive function."""
+def check_structure(proto: onnx.ModelProto, parts: Parts) -> list[Body]:
+    """Raise for an undefined value, a value defined twice, a cycle or a recursive function. Returns what it sorted."""
     nested = len(parts.graphs) > 1
+    unsorted: list[Body] = []
     bodies: list[Body] = [proto.graph, *proto.functions]
     for body in bodies:
-        for name, reader in _check_body(body, nested).items():
+        for name, reader in _check_body(body, nested, unsorted).items():
             raise ModelError(f"the value {name!r} is undefined, but {reader} reads it")
     _check_calls(proto)
+    return unsorted
 
 
 def describe(node: onnx.NodeProto) -> str:
     return f"the {node.op_type} node {node.name or next(iter(node.output), '')!r}"
 
 
-def _check_body(body: Body, nested: bool) -> dict[str, str]:
+def _check_body(body: Body, nested: bool, unsorted: list[Body]) -> dict[str, str]:
     """Return the names that `body` needs from outside, each with a reader. Without subgraphs, `nested` saves a walk."""
     if isinstance(body, onnx.GraphProto):
         groups = [[value.name for value in body.input], [tensor.name for tensor in body.initializer]]
@@ -41,7 +43,7 @@ def _check_body(body: Body, nested: bool) -> dict[str, str]:
     for node in body.node:
         names = node.input[:]
         if nested:
-            names += (name for graph in _subgraphs(node) for name in _check_body(graph, nested))
+            names += (name for graph in _subgraphs(node) for name in _check_body(graph, nested, unsorted))
         reads.append(names)
         if not defined.issuperset(names):
             needed |= {name: describe(node) for name in names if name not in defined}
@@ -54,6 +56,7 @@ def _check_body(body: Body, nested: bool) -> dict[str, str]:
             raise ModelError(f"the output {name!r} of {body.name!r} is undefined: no node of that graph computes it")
     if not defined.isdisjoint(needed):
         _sort(body, reads)
+        unsorted.append(body)
     return {name: reader for name, reader in needed.items() if name not in defined}
 
 

@@ -91,7 +91,7 @@ class Weight:
     def numpy(self) -> Array:
         array = self._array(keep=True)
         if isinstance(self.data, Computed) and not array.flags.owndata:  # it may be a view of a mapped file
-            array = np.array(array, order="C")
+            array = row_major(array) if _is_transposed(array) else np.array(array, order="C")
         array = array.view()
         array.flags.writeable = False
         return array
@@ -122,9 +122,7 @@ class Weight:
         if self.dtype.bitwidth < 8:
             yield memoryview(ir.Tensor(array, self.dtype).tobytes())
         else:
-            for block in (
-                _transposed_rows(array) if array.ndim == 2 and array.strides[0] < array.strides[1] else [array]
-            ):
+            for block in _transposed_rows(array) if _is_transposed(array) else [array]:
                 yield np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
 
     def tobytes(self) -> bytes:
@@ -141,6 +139,25 @@ def glimpse(tensor: ir.TensorProtocol) -> Array:
 
 def byte_size(dtype: ir.DataType, dims: Sequence[int]) -> int:
     return -(-math.prod(dims) * dtype.bitwidth // 8)
+
+
+def row_major(array: Array) -> Array:
+    if not _is_transposed(array):
+        return np.require(array, requirements="C")
+    result, top = np.empty(array.shape, array.dtype), 0
+    for block in _transposed_rows(array):
+        result[top : (top := top + len(block))] = block
+    return result
+
+
+def _is_transposed(array: Array) -> bool:
+    return array.ndim == 2 and array.strides[0] < array.strides[1]
+
+
+def belongs_outside(dtype: ir.DataType, dims: Sequence[int]) -> bool:
+    """Whether a tensor should be external data. Shape inference reads lists of sizes, and fails on external ones."""
+    is_list_of_sizes = dtype == ir.DataType.INT64 and len(dims) == 1
+    return byte_size(dtype, dims) >= (64 * LARGE if is_list_of_sizes else LARGE)
 
 
 def _transposed_rows(array: Array) -> Iterator[Array]:

@@ -12,7 +12,7 @@ from fnopt.errors import ModelError, UsageError, listing, summary
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Node
-from fnopt.graph.operators import LAST_RUNNABLE_OPSET
+from fnopt.graph.operators import LAST_RUNNABLE_OPSET, NEWEST_RUNTIME_OPSET
 from fnopt.graph.pack import pack
 from fnopt.graph.unpack import Unit
 from fnopt.model.skeleton import Skeleton
@@ -23,8 +23,6 @@ _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _HIDDEN = "fnopt.hidden"
 """A domain that keeps the converter away from a node."""
 _NEEDS_MENDING = (*_SOFTMAXES, "Pad", "Clip", "Resize")
-
-_RUNTIME_LIMIT = 28
 
 
 def raise_opset(
@@ -64,7 +62,7 @@ def _runnable_opset(model: ir.Model, current: int, wanted: int, notes: list[str]
     limits = {
         op: LAST_RUNNABLE_OPSET[op] for node in Contents(model).nodes if (op := node.op_type) in LAST_RUNNABLE_OPSET
     }
-    limits["any model"] = _RUNTIME_LIMIT
+    limits["any model"] = NEWEST_RUNTIME_OPSET
     culprit = min(limits, key=limits.__getitem__)
     if not current <= limits[culprit] < wanted:
         return wanted

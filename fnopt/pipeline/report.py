@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from fnopt.model.save import Saved
 from fnopt.model.walk import Contents
+from fnopt.verify.outcome import Verification
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,16 @@ class Report:
     pass_name: str | None
     before: Census
     after: Census
-    seconds: float
-    """Loading, preparing and running the pass, and then saving."""
     pass_seconds: float
     rule_hits: dict[str, int]
     notes: list[str]
     control_rets: list[str]
     control_rets_updated: bool
     """Whether the pass changed the list of control nodes."""
+    verification: Verification | None
+    """None if it was turned off."""
+    seconds: float = 0
+    """The whole job, and then saving."""
     pass_error: str | None = None
     """Why the model is not optimized, under `on_error="keep"`."""
     saved: Saved | None = None
@@ -52,7 +55,9 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """In the types that JSON has."""
-        return dataclasses.asdict(self, dict_factory=lambda pairs: {key: _plain(value) for key, value in pairs})
+        return dataclasses.asdict(
+            self, dict_factory=lambda pairs: {key: _plain(value) for key, value in pairs if key != "feed"}
+        )
 
 
 def _plain(value: Any) -> Any:

@@ -74,7 +74,8 @@ class Rewriter:
         sources = [*operands, *(value for (body,) in bodies.values() for value in body.outputs)]
         position = max((value.producer.position for value in sources if value.producer), default=0)
         node = Node(self.graph, known, operands, attrs, position)
-        node.attributes, node.bodies = attributes, bodies
+        node.attributes = attributes
+        node.adopt(bodies)
         node.outputs = [Value(node) for _ in range(output_count)]
         self.graph.nodes.append(node)
         self.drafts.append(node)
@@ -112,7 +113,7 @@ class Rewriter:
         replacements = {old: new for old, new in replacements.items() if old.uses and old is not new}
         if self.drafts:
             self.drafts = self._needed_drafts(replacements)
-        is_sound = bool(replacements) and all(node.op for node in self.drafts)
+        is_sound = bool(replacements) and all(node.op and ("", node.op) not in self.unit.opaque for node in self.drafts)
         if not (is_sound and self._budget.admits(self.drafts, replacements, must_shrink)):
             self.abandon()
             return False

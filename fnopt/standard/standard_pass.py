@@ -21,7 +21,8 @@ from fnopt.standard.driver import Driver
 from fnopt.standard.options import Options
 from fnopt.standard.rules import RULES
 
-RULE_NAMES = (*(rule.name for rule in RULES), duplicates.RULE_NAME)
+_INLINING = "inline_functions"
+RULE_NAMES = (*(rule.name for rule in RULES), duplicates.RULE_NAME, _INLINING)
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
@@ -43,7 +44,9 @@ class _Run:
             rule for rule in RULES if rule.name not in self._options.skip and not (rule.rounds and self._options.exact)
         ]
         self._budget = Budget(sum(tensor.nbytes for tensor in model.graph.initializers.tensors()))
-        self._overridden = {(function.domain, function.name) for function in model.functions.values()}
+        self._overridden = {
+            (function.domain, function.name) for function in model.functions.values()
+        } | context.host_ops
         self._wanted: Counter[str] = Counter()
         self._advice: Counter[str] = Counter()
 
@@ -60,20 +63,20 @@ class _Run:
             inputs_are_constants=model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS,
             promises=Promises(self._options.nonempty, self._options.trust_names),
         )
+        context.rule_hits += Counter({_INLINING: unit.inlined_calls})
         model.graph = self._optimize(unit, is_function=False)
         model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
-        context.rule_hits += Counter(inline_functions=unit.inlined_calls)
         if model.functions and not trained:  # a training step may call any of them
             self._optimize_called_functions()
         self._advise()
 
     def _functions_to_inline(self) -> dict[ir.OperatorIdentifier, ir.Function]:
-        if self._options.keep_functions:
+        if self._options.keep_functions or _INLINING in self._options.skip:
             return {}
         if (size := functions.inlined_size(self._model)) > functions.MOST_INLINED_NODES:
             self._context.notes.append(f"The functions were kept: inlining them would make {size:,} nodes.")
             return {}
-        return functions.inlinable_functions(self._model)
+        return functions.inlinable_functions(self._model, self._context.host_ops)
 
     def _optimize_called_functions(self) -> None:
         model = self._model

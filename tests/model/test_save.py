@@ -114,7 +114,7 @@ def test_running_out_of_room_leaves_all_as_it_was(tmp_path, external):
 KILLED_AT_STEP = """
 import os, signal, sys, fnopt
 path, steps = sys.argv[1], iter(range(int(sys.argv[2])))
-result = fnopt.optimize(path)
+result = fnopt.optimize(path, verify=False)
 def step(event, arguments):
     if event in ("open", "os.rename", "os.chmod", "os.remove") and next(steps, None) is None:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -159,15 +159,26 @@ def over_two_gigabytes(tmp_path):
         path.unlink()
 
 
-PEAK_MEMORY = """import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);
-    print(resource.getrusage(-1).ru_maxrss)"""
+PEAK_MEMORY = """import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(-1).ru_maxrss)"""
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory in Linux's unit")
 def test_a_model_over_two_gigabytes_passes_through_in_little_memory(over_two_gigabytes):
     target = over_two_gigabytes.with_name("o.onnx")
     with pytest.raises(fnopt.SaveError, match="at most 2 GB"):
-        fnopt.optimize(over_two_gigabytes).save(target, external_data=False)
-    command = [sys.executable, "-c", PEAK_MEMORY, FNOPT, "optimize", over_two_gigabytes, "-o", target, "--quiet"]
+        fnopt.optimize(over_two_gigabytes, strict=True).save(target, external_data=False)
+    command = [
+        sys.executable,
+        "-c",
+        PEAK_MEMORY,
+        FNOPT,
+        "optimize",
+        over_two_gigabytes,
+        "-o",
+        target,
+        "--quiet",
+        "--no-verify",
+    ]
     assert int(subprocess.check_output(command)) < 150_000
     np.testing.assert_array_equal(run(target, {"i": np.array([-1])})[0], np.full((1, 1000), 111))

@@ -2,7 +2,6 @@ import sys
 
 import pytest
 
-import fnopt
 from fnopt.graph.inference import Inference
 from fnopt.graph.unpack import Unit
 from fnopt.model.load import load
@@ -10,7 +9,7 @@ from fnopt.standard.budget import Budget
 from fnopt.standard.driver import Driver
 from fnopt.standard.rule import rule
 from fnopt.standard.rules import RULES
-from tests.support import assert_stays, parse
+from tests.support import assert_stays, optimize_unverified, parse
 
 
 def deep(count):
@@ -62,7 +61,7 @@ def work(model):
     tracer = sys.gettrace()
     sys.settrace(trace)
     try:
-        fnopt.optimize(model)
+        optimize_unverified(model)
     finally:
         sys.settrace(tracer)
     return lines
@@ -70,7 +69,7 @@ def work(model):
 
 @pytest.mark.parametrize("shape", GRAPH_SHAPES)
 def test_work_is_linear_in_the_graph(shape):
-    fnopt.optimize(parse(shape(2)))  # imports
+    optimize_unverified(parse(shape(2)))  # imports
     assert work(parse(shape(1500))) <= 12 * work(parse(shape(150)))
 
 
@@ -93,7 +92,7 @@ def test_a_skipped_rule_does_not_fire():
 )
 def test_a_malformed_node_is_left_as_it_is(node):
     model = parse(f"(float[2,2] x) => (float[] y) {{ t = {node}  y = Relu(t) }}", i=0)
-    assert fnopt.optimize(model).to_proto().graph.node == model.graph.node
+    assert optimize_unverified(model).to_proto().graph.node == model.graph.node
 
 
 def test_each_rule_is_headed_by_its_identity():

@@ -1,7 +1,6 @@
 import onnx
 
-import fnopt
-from tests.support import assert_becomes, assert_same_results, operators, parse
+from tests.support import assert_becomes, assert_same_results, operators, optimize_unverified, parse
 
 HEAD = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
 NESTED = f"""(float[N] x) => (float[N] y, float[N] z) {{ y, z = local.Outer<slope=0.5>(x) }}
@@ -34,13 +33,13 @@ def test_a_function_of_another_opset_is_inlined_only_if_it_means_the_same():
     text = """(float[2,2,2] x) => (float[2,2,2] y) {{ y = local.F(x) }}
     <domain: "local", opset_import: ["" : {}]> F (a) => (b) {{ b = Softmax(a) }}"""
     assert_becomes(text.format(13), "Softmax")
-    assert fnopt.optimize(parse(text.format(11))).report.after.operators == {"local.F": 1, "Softmax": 1}
+    assert optimize_unverified(parse(text.format(11))).report.after.operators == {"local.F": 1, "Softmax": 1}
 
 
 def test_calls_that_would_expand_without_measure_are_kept():
     levels = " ".join(f"{HEAD} F{i} (a) => (b) {{ t = local.F{i + 1}(a)  b = local.F{i + 1}(t) }}" for i in range(40))
     model = parse(f"(float[2] x) => (float[2] y) {{ y = local.F0(x) }} {levels} {HEAD} F40 (a) => (b) {{ b = Exp(a) }}")
-    report = fnopt.optimize(model).report
+    report = optimize_unverified(model).report
     assert report.after.nodes == report.before.nodes
     assert "functions were kept" in report.notes[0]
 
@@ -48,6 +47,6 @@ def test_calls_that_would_expand_without_measure_are_kept():
 def test_the_opset_is_raised_inside_functions_too():
     text = """(float[2,3,2] x) => (float[2,3,2] y) { y = local.F(x) }
     <domain: "local", opset_import: ["" : 11]> F (a) => (b) { b = Softmax(a) }"""
-    raised = fnopt.optimize(parse(text, 11), opset=18).to_proto()
+    raised = optimize_unverified(parse(text, 11), opset=18).to_proto()
     onnx.checker.check_model(raised, full_check=True)
     assert_same_results(raised, parse(text, 11))

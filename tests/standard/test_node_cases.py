@@ -9,7 +9,7 @@ from fnopt.graph.inference import Inference
 from fnopt.graph.unpack import Unit
 from fnopt.model.load import load
 from tests.node_cases import assert_matches, feed_and_results, node_cases
-from tests.support import run
+from tests.support import optimize_unverified, run
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_they_still_pass(passing, variant):
         feed, expected = feed_and_results(case)
         model, feed, keywords = variant(case, feed)
         try:
-            assert_matches(run(fnopt.optimize(model, **keywords).to_proto(), feed), expected, case)
+            assert_matches(run(optimize_unverified(model, **keywords).to_proto(), feed), expected, case)
         except Exception as error:
             if not (
                 keywords

@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-import fnopt
-from tests.support import session
+from tests.support import optimize_unverified, session
 
 TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
 
@@ -21,7 +20,7 @@ def interface(model):
 @pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
 def test_trap_holds(path, keywords):
     original = onnx.parser.parse_model(path.read_text())
-    result = fnopt.optimize(original, **keywords).to_proto()
+    result = optimize_unverified(original, **keywords).to_proto()
 
     onnx.checker.check_model(result, full_check=True)
     assert interface(result) == interface(original)

@@ -7,23 +7,28 @@ runtimes do not hold two dimensions of one name to one size.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import onnx_ir as ir
 
 from fnopt.graph.constants import MOST_ITEMS, TRACKED
 from fnopt.graph.dims import Dim, Shape, static
 from fnopt.graph.inference import compute, control, layout  # noqa: F401 (they fill the table)
-from fnopt.graph.inference.fallback import infer_with_onnx
+from fnopt.graph.inference.fallback import infer_with_onnx, shapeless
 from fnopt.graph.inference.items import ITEM_RULES
 from fnopt.graph.inference.table import SHAPE_RULES, Fact, result_type
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.sizes import ShapeError
 from fnopt.graph.unpack import Unit
+from fnopt.model.stowage import declared_type
 
 
 class Inference:
-    def __init__(self, unit: Unit, *, typed_inputs: bool = True) -> None:
-        """A function's inputs are not `typed_inputs`: any call may pass anything."""
+    def __init__(
+        self, unit: Unit, *, typed_inputs: bool = True, declare: Callable[[Node], list[Fact]] | None = None
+    ) -> None:
+        """A function's inputs are not `typed_inputs`: any call may pass anything. `declare` speaks for opaque nodes."""
+        self._declare = declare
         self.unit, self.sizes = unit, unit.sizes
         self._typed_inputs = typed_inputs
         self.conflicts: dict[Node, str] = {}
@@ -78,6 +83,8 @@ class Inference:
             node.op, facts = "", []
         finally:
             sizes.learning = False
+        if self._declare and not node.op and not facts:
+            facts = self._declare(node)
         for index, value in enumerate(node.outputs):
             dtype, shape = facts[index] if index < len(facts) else (None, None)
             self.record(value, dtype, shape, None if index else items)
@@ -85,6 +92,8 @@ class Inference:
     def record(self, value: Value, dtype: ir.DataType | None, shape: Shape | None, items: Shape | None = None) -> None:
         if dtype is None and value.origin and isinstance(value.origin.type, ir.TensorType) and self._typed_inputs:
             dtype = value.origin.dtype or None  # runtimes do hold a model to its declared element types
+        if dtype is None and value.type is None and value.origin and value.origin.type and self._typed_inputs:
+            value.type = shapeless(declared_type(value.origin))
         if items is None and dtype in TRACKED and _is_small(shape):
             items = tuple(self.sizes.element(value, index) for index in range(math.prod(static(shape) or ())))
         if (dtype, shape, items) != (value.dtype, value.shape, value.items):
@@ -96,6 +105,8 @@ class Inference:
         rule = SHAPE_RULES.get(node.op)
         if rule is None:
             return infer_with_onnx(node, self.sizes, self.unit.opset)
+        if node.op == "Identity":
+            node.output.type = node.inputs[0].type
         shapes, dtype = rule(node, self.sizes), result_type(node)
         return [(dtype, shape) for shape in shapes] if isinstance(shapes, list) else [(dtype, shapes)]
 

@@ -12,6 +12,7 @@ from fnopt.graph.inference.table import Fact
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.sizes import Sizes
 from fnopt.kernels.signature import node_proto
+from fnopt.model.stowage import messages
 from fnopt.model.weights import LARGE
 
 # onnx infers other sizes for these than runtimes give, for some of their attributes.
@@ -21,7 +22,7 @@ _STAND_IN = 5040
 
 
 def infer_with_onnx(node: Node, sizes: Sizes, opset: int) -> list[Fact]:
-    if any(value.dtype is None for value in node.inputs if value is not ABSENT):
+    if any(value.dtype is None and value.type is None for value in node.inputs if value is not ABSENT):
         return []
     symbols = {str(id(dim)): dim for value in node.inputs for dim in value.shape or () if not isinstance(dim, int)}
     types = _infer(node, opset, lambda dim: str(id(dim)))
@@ -39,9 +40,20 @@ def infer_with_onnx(node: Node, sizes: Sizes, opset: int) -> list[Fact]:
     facts: list[Fact] = []
     for index, value in enumerate(node.outputs):
         tensor, check = (found.get(str(index), onnx.TypeProto()).tensor_type for found in (types, checks))
+        value.type = shapeless(types.get(str(index)))
         shape = tuple(dim(value, axis, proto, check) for axis, proto in enumerate(tensor.shape.dim))
         facts.append((ir.DataType(tensor.elem_type) or None, shape if tensor.HasField("shape") else None))
     return facts
+
+
+def shapeless(type_proto: onnx.TypeProto | None) -> onnx.TypeProto | None:
+    """The type of a value that is no tensor. What it says of its elements' shapes, no runtime checks."""
+    if type_proto is None or type_proto.WhichOneof("value") in (None, "tensor_type"):
+        return None
+    for message in messages(type_proto):
+        if isinstance(message, onnx.TypeProto.Tensor):
+            message.ClearField("shape")
+    return type_proto
 
 
 def _infer(node: Node, opset: int, spell: Callable[[Dim], int | str]) -> dict[str, onnx.TypeProto]:
@@ -53,6 +65,8 @@ def _infer(node: Node, opset: int, spell: Callable[[Dim], int | str]) -> dict[st
         if value.dtype is not None:
             dims = None if value.shape is None else [dim if isinstance(dim, int) else spell(dim) for dim in value.shape]
             types[name] = onnx.helper.make_tensor_type_proto(value.dtype, dims)
+        elif value.type is not None:
+            types[name] = value.type
         if value.tensor is not None and value.nbytes < LARGE:
             constants[name] = ir.serde.serialize_tensor(value.tensor)
     proto = node_proto(node.signature, names, len(node.outputs), {a.name: a.value for a in node.attributes})

@@ -22,13 +22,14 @@ from fnopt.standard.rules import (
     siblings,
     sizes,
     slices,
+    softmax,
     transposes,
     views,
 )
 
 _FAMILIES = (
     *(redundancy, sizes, folding, control, sequences, casts, views, slices, concats, gathers, broadcasts, pads, clips),
-    *(activations, normalization, rotary, attention, arithmetic, transposes, layers, matmuls, siblings),
+    *(activations, normalization, softmax, rotary, attention, arithmetic, transposes, layers, matmuls, siblings),
 )
 
 RULES: tuple[Rule, ...] = tuple(

@@ -8,6 +8,7 @@ class Rename:
 
     def run(self, model, context):
         time.sleep(context.options.get("pause", 0))
+        model.graph[-1].op_type = context.options.get("last_op", model.graph[-1].op_type)
         model.graph.name = repr(context.options.get("to", "renamed"))
 
 

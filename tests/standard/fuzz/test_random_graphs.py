@@ -6,13 +6,12 @@ import onnx
 from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
-import fnopt
 from fnopt.graph.inference import Inference
 from fnopt.graph.unpack import Unit
 from fnopt.model.load import load
 from fnopt.standard.standard_pass import RULE_NAMES
 from tests.standard.fuzz.graphs import random_graph
-from tests.support import assert_close, session
+from tests.support import assert_close, optimize_unverified, session
 
 
 def accepted_feeds(builder, model):
@@ -32,7 +31,7 @@ def accepted_feeds(builder, model):
 
 
 def check_results(builder, model, outputs, accepted):
-    optimized = fnopt.optimize(model).to_proto()
+    optimized = optimize_unverified(model).to_proto()
     onnx.checker.check_model(optimized)
     assert optimized.ByteSize() <= model.ByteSize() * 1.1 + 1024
     assert list(optimized.graph.input) == list(model.graph.input)
@@ -73,11 +72,11 @@ def test_results_and_derived_shapes_hold(source):
 
 
 def test_the_generator_makes_every_rule_fire():
-    waiting = set(RULE_NAMES)
+    waiting = set(RULE_NAMES) - {"inline_functions"}
     for seed in range(6000):
         _, model, outputs = random_graph(random.Random(seed))
         if outputs:
-            waiting -= fnopt.optimize(model).report.rule_hits.keys()
+            waiting -= optimize_unverified(model).report.rule_hits.keys()
         if not waiting:
             break
     assert not waiting

@@ -2,8 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-import fnopt
-from tests.support import assert_becomes, assert_stays, parse
+from tests.support import assert_becomes, assert_stays, optimize_unverified, parse
 
 
 def test_a_chain_of_constants_folds():
@@ -31,7 +30,7 @@ def test_a_weight_stored_in_sixteen_bits_stays_so():
 
 def test_a_huge_fill_is_refused_without_being_made():
     model = parse("() => (float[?,?] y) { y = ConstantOfShape(s) }", s=[2**24, 2**24])
-    assert fnopt.optimize(model).report.after.operators == {"ConstantOfShape": 1}
+    assert optimize_unverified(model).report.after.operators == {"ConstantOfShape": 1}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +44,7 @@ def test_a_huge_fill_is_refused_without_being_made():
     ],
 )
 def test_what_has_no_defined_result_is_left_to_the_runtime(node, operands):
-    assert fnopt.optimize(parse(f"() => (int64[1] y) {{ y = {node} }}", **operands)).report.after.nodes == 1
+    assert optimize_unverified(parse(f"() => (int64[1] y) {{ y = {node} }}", **operands)).report.after.nodes == 1
 
 
 def test_softmax_is_not_folded_by_a_later_opsets_definition():

@@ -1,8 +1,15 @@
 import numpy as np
 import pytest
 
-import fnopt
-from tests.support import assert_becomes, assert_same_results, assert_stays, operators, parse, sample_feed
+from tests.support import (
+    assert_becomes,
+    assert_same_results,
+    assert_stays,
+    operators,
+    optimize_unverified,
+    parse,
+    sample_feed,
+)
 
 f32 = np.float32
 LOWEST = np.finfo(f32).min
@@ -37,10 +44,24 @@ def test_nearly_gelu_stays(gate, changed):
 def test_the_report_names_the_opset_that_would_pay():
     model = of_x(f"{ERF}  d = Mul(x, c)  y = Mul(d, half)", opset=17)
     assert_stays(model)
-    assert fnopt.optimize(model).report.notes == [
+    assert optimize_unverified(model).report.notes == [
         "With --opset 20, groups of nodes would become standard operators: 1 Gelu."
     ]
     assert_becomes(model, "Gelu", opset=20)
+
+
+SHIFTED = "m = ReduceMax(x, last)  s = Sub(x, m)  e = Exp(s)"
+AXES = {"last": np.int64([-1]), "middle": np.int64([1])}
+
+
+def test_softmax_and_log_softmax():
+    assert_becomes(of_x(f"{SHIFTED}  t = ReduceSum(e, last)  y = Div(e, t)", **AXES), "Softmax")
+    assert_becomes(of_x(f"{SHIFTED}  t = ReduceSum(e, last)  l = Log(t)  y = Sub(s, l)", **AXES), "LogSoftmax")
+    assert_stays(of_x(f"{SHIFTED}  t = ReduceSum(e, middle)  y = Div(e, t)", **AXES))
+    assert_stays(of_x(f"{SHIFTED}  t = ReduceSum(e, last)  l = Log(t)  y = Sub(x, l)", **AXES))
+    assert_stays(
+        of_x("e = Exp(x)  t = ReduceSum(e, last)  y = Div(e, t)", **AXES)
+    )  # it overflows where Softmax does not
 
 
 def test_hard_swish_and_hard_sigmoid():
@@ -89,7 +110,7 @@ def rotary(second_half, opset=23):
 @pytest.mark.parametrize(("second_half", "count"), [("t", 1), ("u", 0)])
 def test_rotary_embedding_needs_tables_whose_halves_are_equal(second_half, count):
     model = rotary(second_half)
-    optimized = fnopt.optimize(model).to_proto()
+    optimized = optimize_unverified(model).to_proto()
     assert operators(optimized.graph).count("RotaryEmbedding") == count
     assert_same_results(optimized, model)
 
@@ -107,7 +128,7 @@ def attention(
 
 
 def fused(model, feeds=None, **keywords):
-    optimized = fnopt.optimize(model, **keywords).to_proto()
+    optimized = optimize_unverified(model, **keywords).to_proto()
     assert_same_results(optimized, model, feeds)
     return operators(optimized.graph)
 
@@ -143,7 +164,7 @@ def test_attention_is_guarded_where_the_batch_may_be_empty():
 def test_attention_stays_where_the_mask_may_widen_the_batch():
     model = attention(mask="float[B,1,1,4] mask")
     assert "Attention" not in fused(model)
-    assert "trust_names" in fnopt.optimize(model).report.notes[0]
+    assert "trust_names" in optimize_unverified(model).report.notes[0]
     assert "Attention" in fused(model, options={"trust_names": True})
 
 

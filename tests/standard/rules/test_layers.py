@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-import fnopt
-from tests.support import assert_becomes, assert_stays, parse
+from tests.support import assert_becomes, assert_stays, optimize_unverified, parse
 
 NORM = {"g": (4,), "b": (4,), "m": (4,), "v": (4,)}
 
@@ -113,10 +112,10 @@ def test_two_bare_siblings_stay_as_the_split_would_cost_what_is_saved():
 def test_rounding_does_not_change_before_a_quantizer_unless_that_is_allowed():
     text = "(float[N,3] x) => (uint8[N,4] y) { a = MatMul(x, w)  t = Mul(a, g)  y, s, z = DynamicQuantizeLinear(t) }"
     model = parse(text, w=(3, 4), **NORM)
-    report = fnopt.optimize(model).report
+    report = optimize_unverified(model).report
     assert report.after.nodes == 3
     assert "requantize=true" in report.notes[0]
-    assert fnopt.optimize(model, options={"requantize": True}).report.after.nodes == 2
+    assert optimize_unverified(model, options={"requantize": True}).report.after.nodes == 2
 
 
 def test_exact_forbids_what_changes_rounding():

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-import fnopt
-from tests.support import assert_becomes, assert_stays, parse
+from tests.support import assert_becomes, assert_stays, optimize_unverified, parse
 
 
 @pytest.mark.parametrize("copy", ["Identity(x)", "Sum(x)", "Max(x)", "Concat<axis=0>(x)", "Dropout(x)"])
@@ -60,7 +59,7 @@ def test_near_twins_stay(pair):
 
 def test_unknown_operators_are_not_merged_but_go_when_dead():
     text = "(float[2] x) => (float[2] y) { a = local.Draw(x)  b = local.Draw(x)  c = local.Log(x)  y = Sub(a, b) }"
-    assert fnopt.optimize(parse(text)).report.after.operators == {"local.Draw": 2, "Sub": 1}
+    assert optimize_unverified(parse(text)).report.after.operators == {"local.Draw": 2, "Sub": 1}
 
 
 def test_equal_weights_are_stored_once():

@@ -1,0 +1,69 @@
+"""The options that several commands have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+import fnopt
+from fnopt.cli import parsing
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+PATH = click.Path(readable=False, path_type=Path)
+"""Unchecked, so that what is wrong with a file is said in one way everywhere."""
+
+
+def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+choosing_the_pass = _all_of(
+    click.option("--pass", "pass_name", metavar="NAME", help="The pass to run.  [default: $FNOPT_PASS, or standard]"),
+    click.option(
+        "--option",
+        "options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=parsing.parse_options,
+        help="Set an option of the pass.",
+    ),
+)
+
+verifying = _all_of(
+    click.option(
+        "--inputs", multiple=True, type=PATH, metavar="FILE.npz", help="Verify on these inputs, not on generated ones."
+    ),
+    click.option("--rtol", type=float, help="The relative tolerance.  [default: by type, 1e-4 for float32]"),
+    click.option("--atol", type=float, help="The absolute tolerance.  [default: rtol times the output's scale]"),
+    click.option("--strict", is_flag=True, help="Fail if the result cannot be verified."),
+)
+
+verify_switch = click.option(
+    "--verify/--no-verify", default=True, help="Check that the pass keeps the results.  [default: verify]"
+)
+
+printing = _all_of(
+    click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
+    click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
+)
+
+
+def choose_pass(name: str | None) -> None:
+    if name is not None:
+        fnopt.global_registry().load(name)
+
+
+def read_feeds(paths: Iterable[Path]) -> Sequence[dict[str, Any]]:
+    """One feed from each file. The array of an .npy file gets the name "", which stands for the only input."""
+    from fnopt.runtime.archives import read_arrays
+
+    return [arrays if isinstance(arrays := read_arrays(path), dict) else {"": arrays} for path in paths]

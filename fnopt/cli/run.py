@@ -1,0 +1,116 @@
+"""fnopt run"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fnopt
+from fnopt.cli import options, parsing
+from fnopt.cli.terminal import Progress, reporting_errors
+from fnopt.text import table
+
+_MOST_PROFILE_ROWS = 25
+
+
+@click.command("run")
+@click.argument("model", type=options.PATH)
+@click.option(
+    "-i",
+    "--inputs",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="An .npz file of inputs, or an .npy file for one.  [default: generated]",
+)
+@click.option("-o", "--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs.")
+@click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME:SHAPE",
+    callback=parsing.parse_shapes,
+    help="Fix an input's shape, for generated inputs too.",
+)
+@click.option(
+    "--jit-level", type=click.IntRange(0, 2), default=2, help="0 interprets; 1 and 2 use ONNX Runtime.  [default: 2]"
+)
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    default=["cpu"],
+    metavar="KIND[:N]",
+    help="Where ONNX Runtime runs.  [default: cpu]",
+)
+@options.choosing_the_pass
+@options.verify_switch
+@click.option("--placement", is_flag=True, help="List the nodes that ONNX Runtime does not run, and why.")
+@click.option("--profile", is_flag=True, help="List the slowest nodes and sessions.")
+@click.option("--trace", type=options.PATH, metavar="FILE.json", help="Save the profile as a Chrome trace.")
+@options.printing
+def command(
+    model: Path,
+    inputs: Sequence[str],
+    output: Path | None,
+    pass_name: str | None,
+    placement: bool,
+    profile: bool,
+    trace: Path | None,
+    as_json: bool,
+    quiet: bool,
+    **keywords: Any,
+) -> None:
+    """Compile the ONNX model MODEL, and run it once."""
+    from fnopt.pipeline import running
+
+    with reporting_errors(as_json=as_json), Progress("Compiling", wanted=not quiet):
+        options.choose_pass(pass_name)
+        for path in filter(None, (output, trace)):
+            if path.exists() and model.exists() and path.samefile(model):
+                raise fnopt.UsageError(f"{path} is the model, and would be replaced")
+        given = _read_inputs(inputs)
+        executable = fnopt.compile(model, feeds=given, **keywords)
+        feed = given or running.accepted_feed(executable)
+        start = time.perf_counter()
+        timed = executable.profile(feed)
+        seconds = time.perf_counter() - start
+        arrays = running.named_arrays(executable, timed.outputs)
+        if output:
+            running.save_arrays(output, arrays)
+        if trace:
+            running.save_trace(trace, timed)
+    outputs = [{"name": name, "dtype": array.dtype.name, "shape": list(array.shape)} for name, array in arrays.items()]
+    if as_json:
+        report = {"outputs": outputs, "seconds": seconds, "inputs": "given" if given else "generated"}
+        report |= {"placement": list(map(dataclasses.asdict, executable.placement))}
+        report |= {"profile": list(map(dataclasses.asdict, timed.events))} if profile else {}
+        click.echo(json.dumps(report, indent=2))
+    elif not quiet:
+        elsewhere = [(p.node, p.op, p.where, p.reason) for p in executable.placement if p.where != "onnxruntime"]
+        sections = ["\n".join(table([("Node", "operator", "runs in", "because"), *elsewhere]))] if placement else []
+        sections += [timed.table(_MOST_PROFILE_ROWS)] if profile else []
+        sections.append("\n".join(table([("Output", "type", "shape"), *(tuple(each.values()) for each in outputs)])))
+        places = ", ".join(
+            f"{count:,} in {where}" for where, count in Counter(p.where for p in executable.placement).items()
+        )
+        click.echo("\n\n".join(sections))
+        inputs = "the given" if given else "generated"
+        click.echo(f"Ran in {seconds * 1e3:.2f} ms on {inputs} inputs. Nodes: {places or 'none'}.")
+
+
+def _read_inputs(arguments: Sequence[str]) -> dict[str, Any] | None:
+    feed: dict[str, Any] = {}
+    for argument in arguments:
+        name, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
+        (arrays,) = options.read_feeds([Path(path)])
+        for key, array in arrays.items():
+            if feed.setdefault(key or name, array) is not array:
+                raise fnopt.UsageError(f"the input {key or name!r} is given twice; write NAME=FILE.npy for each input")
+    return feed or None

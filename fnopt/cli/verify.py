@@ -1,0 +1,28 @@
+"""fnopt verify"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fnopt
+from fnopt.cli import options, tables
+from fnopt.cli.terminal import Progress, reporting_errors
+
+
+@click.command("verify")
+@click.argument("original", type=options.PATH)
+@click.argument("candidate", type=options.PATH)
+@options.verifying
+@options.printing
+def command(original: Path, candidate: Path, inputs: list[Path], as_json: bool, quiet: bool, **keywords: Any) -> None:
+    """Check that the model CANDIDATE has the interface of ORIGINAL, and gives its results."""
+    with reporting_errors(as_json=as_json), Progress("Verifying", wanted=not quiet):
+        verification = fnopt.verify_models(original, candidate, feeds=options.read_feeds(inputs), **keywords)
+    if as_json:
+        click.echo(json.dumps({"verification": verification.to_dict()}, indent=2))
+    elif not quiet or verification.outcome != "verified":
+        click.echo(tables.verdict(verification), err=quiet)

@@ -1,0 +1,69 @@
+"""What `fnopt run` does around a run: making up inputs, and saving what came out."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fnopt.errors import InputError, RunError, SaveError
+from fnopt.model.atomic import Transaction
+from fnopt.model.weights import Array
+from fnopt.pipeline.compiling import CompiledExecutable
+from fnopt.runtime.archives import write_arrays
+from fnopt.runtime.profile import Profile
+from fnopt.verify.inputs import sample_feeds
+
+
+def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
+    """The first generated inputs on which the model runs."""
+    reason = "they would be too large"
+    for group in sample_feeds(executable.model):
+        try:
+            executable.run(None, group[0])
+        except RunError as error:
+            reason = str(error)
+        else:
+            return group[0]
+    raise InputError(f"the model runs on no generated input: {reason}; give some with --inputs")
+
+
+def named_arrays(executable: CompiledExecutable, outputs: list[Any]) -> dict[str, Array]:
+    """The members of a sequence or map get its name, a slash, and their place or key. An empty optional gets none."""
+
+    def flatten(name: str, value: Any) -> dict[str, Array]:
+        if isinstance(value, list | dict):
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            return {
+                inner: array for key, member in members for inner, array in flatten(f"{name}/{key}", member).items()
+            }
+        return {} if value is None else {name: np.asarray(value)}
+
+    return {
+        n: a
+        for arg, value in zip(executable.get_outputs(), outputs, strict=True)
+        for n, a in flatten(arg.name, value).items()
+    }
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    def write(draft: Path) -> None:
+        with draft.open("wb") as file:
+            write_arrays(file, arrays)
+
+    _save(path, write)
+
+
+def save_trace(path: Path, profile: Profile) -> None:
+    _save(path, profile.save_trace)
+
+
+def _save(path: Path, write: Callable[[Path], None]) -> None:
+    try:
+        with contextlib.closing(Transaction(path)) as transaction:
+            transaction.commit(transaction.draft(write))
+    except OSError as error:
+        raise SaveError(f"{path}: not written: {error.strerror}") from error

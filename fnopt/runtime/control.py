@@ -1,0 +1,102 @@
+"""If, Loop, Scan and SequenceMap on the host. Their bodies are programs, which may hold sessions of their own."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fnopt.graph.nodes import Node, Value
+from fnopt.kernels.table import Kernel
+
+CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+
+_Bodies = Mapping[str, Callable[..., list[Any]]]
+
+
+def control_kernel(node: Node, bodies: _Bodies, opset: int) -> Kernel:
+    """Takes the node's inputs and then its captures. Each body takes its own inputs and then the same captures."""
+    count, attributes = len(node.inputs), {attribute.name: attribute.value for attribute in node.attributes}
+
+    def run(*arguments: Any) -> Sequence[Any]:
+        inputs, captures = arguments[:count], arguments[count:]
+        if node.op_type == "If":
+            return bodies["then_branch" if inputs[0].item() else "else_branch"](*captures)
+
+        def body(*values: Any) -> list[Any]:
+            return bodies["body"](*values, *captures)
+
+        results = node.bodies["body"][0].outputs
+        if node.op_type == "Loop":
+            return _loop(body, results, *inputs)
+        if node.op_type == "SequenceMap":
+            return _sequence_map(body, len(results), inputs)
+        return (
+            _scan(body, results, attributes, inputs) if opset >= 9 else _batched_scan(body, results, attributes, inputs)
+        )
+
+    return run
+
+
+def _loop(body: Kernel, results: list[Value], limit: Any = None, condition: Any = None, *carried: Any) -> list[Any]:
+    going = np.array(True) if condition is None else condition
+    rows = []
+    for iteration in itertools.count() if limit is None else range(limit.item()):
+        # The specification ignores the body's condition where the node has none, but runtimes and exporters do not.
+        if not going.item():
+            break
+        going, *outputs = body(np.array(iteration, np.int64), going, *carried)
+        carried = tuple(outputs[: len(carried)])
+        rows.append(outputs[len(carried) :])
+    return [*carried, *_stacked(rows, results[1 + len(carried) :])]
+
+
+def _scan(body: Kernel, results: list[Value], attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
+    def setting(name: str) -> Any:
+        return attributes.get(name) or itertools.repeat(0)
+
+    count = len(inputs) - attributes["num_scan_inputs"]
+    state, rows = inputs[:count], []
+    ways = zip(inputs[count:], setting("scan_input_axes"), setting("scan_input_directions"), strict=False)
+    for slices in zip(*(np.moveaxis(x, axis, 0)[:: -1 if backward else 1] for x, axis, backward in ways), strict=True):
+        outputs = body(*state, *map(np.asarray, slices))
+        state = outputs[:count]
+        rows.append(outputs[count:])
+    ways = zip(
+        _stacked(rows, results[count:]), setting("scan_output_axes"), setting("scan_output_directions"), strict=False
+    )
+    return [*state, *(np.moveaxis(y[:: -1 if backward else 1], 0, axis) for y, axis, backward in ways)]
+
+
+def _batched_scan(body: Kernel, results: list[Value], attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
+    """Opset 8 has a batch axis, and a length for each of its entries."""
+    lengths, *operands = inputs
+    count, longest = len(operands) - attributes["num_scan_inputs"], operands[-1].shape[1]
+    settings, batches = attributes | {"scan_input_directions": attributes.get("directions")}, []
+    for index in range(len(operands[-1])):
+        length = longest if lengths is None else lengths[index]
+        own = [np.asarray(x[index]) for x in operands[:count]] + [x[index, :length] for x in operands[count:]]
+        outputs = _scan(body, results, settings, own)
+        batches.append(
+            outputs[:count] + [np.pad(y, [(0, longest - length)] + [(0, 0)] * (y.ndim - 1)) for y in outputs[count:]]
+        )
+    return _stacked(batches, results)
+
+
+def _sequence_map(body: Kernel, output_count: int, inputs: Sequence[Any]) -> list[Any]:
+    columns = (value if isinstance(value, list) else [value] * len(inputs[0]) for value in inputs)
+    rows = [body(*arguments) for arguments in zip(*columns, strict=True)]
+    return [[row[index] for row in rows] for index in range(output_count)]
+
+
+def _stacked(rows: Sequence[Sequence[Any]], results: list[Value]) -> list[Any]:
+    if rows:
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+    return [
+        np.empty(
+            (0, *(dim if isinstance(dim, int) else 0 for dim in value.shape or ())), value.dtype and value.dtype.numpy()
+        )
+        for value in results
+    ]

@@ -1,0 +1,140 @@
+"""Some nodes of a working graph as a model of their own, for a runtime to take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import onnx
+import onnx_ir as ir
+
+from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.model.weights import belongs_outside
+
+
+class Fragment:
+    """Large constants are left out of `proto`: each is external data in a file that has the constant's name."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        opsets: Mapping[str, int],
+        interface: Sequence[ir.Value] = (),
+    ) -> None:
+        """With `interface`, the inputs and then the outputs are as those values declare them, defaults included."""
+        self.weights: dict[str, Value] = {}
+        self._names: dict[Value, str] = {ABSENT: ""}
+        self._taken = {value.name for value in interface}
+        self._domains = {""}
+        self.proto = onnx.ModelProto()
+        graph = self._main = self.proto.graph
+        graph.name = "fragment"
+        for value, declared in zip(inputs, interface, strict=False):
+            self._names[value] = declared.name or ""
+            if declared.const_value is not None:
+                self._add_initializer(value, declared.const_value)
+        self._write(graph, nodes, inputs, outputs, [value.name or "" for value in interface[len(inputs) :]])
+        self.input_names = [value.name for value in graph.input]
+        self.output_names = [value.name for value in graph.output]
+        self.proto.opset_import.extend(onnx.helper.make_opsetid(d, v) for d, v in opsets.items() if d in self._domains)
+        self.proto.ir_version = max(onnx.helper.find_min_ir_version_for(list(self.proto.opset_import), True), 10)
+
+    def take_weights_as_inputs(self, which: Callable[[Value], bool] = lambda _: True) -> dict[str, Value]:
+        """Make inputs of the large constants, and return them by name."""
+        graph, taken = self._main, {self._names[value]: value for value in self.weights.values() if which(value)}
+        small = [tensor for tensor in graph.initializer if tensor.name not in taken]
+        graph.ClearField("initializer")
+        graph.initializer.extend(small)
+        graph.input.extend(self._declare(value, name, with_shape=True) for name, value in taken.items())
+        self.weights = {file: value for file, value in self.weights.items() if self._names[value] not in taken}
+        return taken
+
+    def _write(
+        self,
+        graph: onnx.GraphProto,
+        nodes: Iterable[Node],
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        names: Sequence[str],
+    ) -> None:
+        nodes, copies = list(nodes), []
+        own = {value for node in nodes for value in node.outputs}
+        graph.input.extend(self._declare(value, self._name(value), with_shape=graph is self._main) for value in inputs)
+        for index, value in enumerate(outputs):
+            name = names[index] if index < len(names) else self._fresh_name(value)
+            if value in own and value not in self._names:
+                self._names[value] = name
+            elif self._names.get(value) != name:
+                copies.append((value, name))
+            graph.output.append(self._declare(value, name, with_shape=False))
+        for node in nodes:
+            self._write_node(graph.node.add(), node)
+        for value, name in copies:
+            graph.node.add(op_type="Identity", input=[self._name(value)], output=[name])
+
+    def _write_node(self, proto: onnx.NodeProto, node: Node) -> None:
+        proto.op_type, proto.domain, proto.name = node.op_type, node.domain, self._unique(node.label)
+        self._domains.add(node.domain)
+        proto.input.extend(map(self._name, node.inputs))
+        proto.output.extend("" if value.name == "" else self._name(value) for value in node.outputs)
+        for attribute in node.attributes:
+            if attribute.name not in node.bodies:
+                ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
+        for name, (body,) in node.bodies.items():
+            self._write_body(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, body)
+
+    def _write_body(self, proto: onnx.GraphProto, body: Graph) -> None:
+        proto.name = "body"
+        self._write(proto, body.sort(), body.inputs, body.outputs, ())
+        for declared, value in zip(proto.input, body.inputs, strict=True):
+            if value.origin and value.origin.shape is not None and len(value.origin.shape) <= 1 and not value.shape:
+                # ONNX Runtime wants a Loop's counter and condition declared, and gives them the rank that it finds.
+                declared.type.CopyFrom(ir.serde.serialize_value(value.origin).type)
+
+    def _name(self, value: Value) -> str:
+        if value not in self._names:
+            self._names[value] = self._fresh_name(value)
+            if value.tensor is not None:
+                self._add_initializer(value, value.tensor)
+        return self._names[value]
+
+    def _fresh_name(self, value: Value) -> str:
+        return self._unique(value.name or "value")
+
+    def _unique(self, name: str) -> str:
+        while name in self._taken:
+            name = f"{name}_{len(self._taken)}"
+        self._taken.add(name)
+        return name
+
+    def _add_initializer(self, value: Value, tensor: ir.TensorProtocol) -> None:
+        proto, dims = self._main.initializer.add(), tensor.shape.numpy()
+        if tensor.dtype == ir.DataType.STRING or not belongs_outside(tensor.dtype, dims):
+            ir.serde.serialize_tensor_into(proto, tensor)
+        else:
+            file = f"weight{len(self.weights)}"
+            self.weights[file] = value
+            proto.MergeFrom(
+                onnx.TensorProto(data_type=tensor.dtype, dims=dims, data_location=onnx.TensorProto.EXTERNAL)
+            )
+            proto.external_data.add(key="location", value=file)
+        proto.name = self._names[value]
+
+    def _declare(self, value: Value, name: str, *, with_shape: bool) -> onnx.ValueInfoProto:
+        if value.dtype is None:
+            return onnx.ValueInfoProto(name=name, type=value.type)
+        # Two dimensions get one name only if they are provably equal, as ONNX Runtime plans its memory by the names.
+        dims = [dim if isinstance(dim, int) else f"size{id(dim)}" for dim in value.shape or ()]
+        return onnx.helper.make_tensor_value_info(
+            name, value.dtype, dims if with_shape and value.shape is not None else None
+        )
+
+
+def free_values(nodes: Sequence[Node]) -> list[Value]:
+    """What `nodes` and their subgraphs need from elsewhere, constants aside."""
+    own = {value for node in nodes for value in node.outputs}
+    read = (v for node in nodes for v in (*node.inputs, *(c for body in node.subgraphs() for c in body.captures())))
+    return list(
+        dict.fromkeys(value for value in read if value not in own and value.tensor is None and value is not ABSENT)
+    )

@@ -1,0 +1,105 @@
+"""Operators written in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fnopt.errors import PluginError, UsageError
+from fnopt.plugins import extension_results
+
+Bounds: TypeAlias = Mapping[int, Mapping[int, int]]
+"""The largest size, by output and then by axis."""
+Operator: TypeAlias = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """The type and shape of an input or output of a host kernel."""
+
+    dtype: Any
+    """A NumPy type, or None if it is not known."""
+    shape: Sequence[Any] | None
+    """While compiling, a dynamic size is a symbol that takes +, -, * and //. None is one that depends on the data."""
+    value: np.ndarray | None = None
+    """The data of one of the kernel's `constant_inputs`."""
+
+
+class HostKernel:
+    """Subclass it, set `domain` and `op_type`, and write `run`. One instance serves all nodes, from any thread.
+
+    Each method gets the node's attributes as keywords, and None for an optional input that is left out.
+    """
+
+    domain: str = ""
+    op_type: str = ""
+    constant_inputs: Sequence[int] = ()
+    """The places of the inputs that must be known at compile time. `outputs` can see their values."""
+
+    def run(self, *inputs: Any, **attributes: Any) -> Any:
+        """Compute an array, or a tuple of arrays, from read-only arrays."""
+        raise NotImplementedError
+
+    def outputs(self, *inputs: Any, **attributes: Any) -> TensorSpec | Sequence[TensorSpec]:
+        """Declare the outputs, given a TensorSpec for each input. By default there is one, like the first input."""
+        first: TensorSpec = inputs[0]
+        return first
+
+    def bounds(self, **attributes: Any) -> Bounds:
+        """Limit the sizes that depend on the data. By default there is no limit."""
+        return {}
+
+
+def host_kernel(
+    domain: str,
+    op_type: str,
+    *,
+    outputs: Callable[..., TensorSpec | Sequence[TensorSpec]] | None = None,
+    bounds: Callable[..., Bounds] | None = None,
+    constant_inputs: Sequence[int] = (),
+) -> Callable[[Callable[..., Any]], HostKernel]:
+    """Make a HostKernel of the function that follows, which becomes its `run`."""
+
+    def make(run: Callable[..., Any]) -> HostKernel:
+        methods = {name: staticmethod(f) for name, f in {"run": run, "outputs": outputs, "bounds": bounds}.items() if f}
+        members = {"domain": domain, "op_type": op_type, "constant_inputs": tuple(constant_inputs), **methods}
+        kernel: HostKernel = type(op_type, (HostKernel,), members)()
+        return kernel
+
+    return make
+
+
+def gather_host_kernels(given: Iterable[HostKernel | type[HostKernel]]) -> dict[Operator, HostKernel]:
+    """Those of the installed extensions, overridden by those given."""
+    own: dict[Operator, HostKernel] = {}
+    for kernel in map(_instance, [given] if isinstance(given, HostKernel | type) else given):
+        if own.setdefault(_operator(kernel), kernel) is not kernel:
+            raise UsageError(f"two host kernels are given for {_operator(kernel)}")
+    installed: dict[Operator, HostKernel] = {}
+    owners: dict[Operator, str] = {}
+    for extension, offered in extension_results("fnopt_host_kernels"):
+        try:
+            kernel = _instance(offered)
+        except UsageError as error:
+            raise PluginError(f"the extension {extension!r} is broken: {error}") from error
+        operator = _operator(kernel)
+        if operator in owners and operator not in own:
+            raise PluginError(
+                f"the extensions {owners[operator]!r} and {extension!r} each have a kernel for {operator}"
+            )
+        installed[operator], owners[operator] = kernel, extension
+    return installed | own
+
+
+def _instance(given: object) -> HostKernel:
+    kernel = given() if isinstance(given, type) and issubclass(given, HostKernel) else given
+    if not isinstance(kernel, HostKernel) or not kernel.op_type or type(kernel).run is HostKernel.run:
+        raise UsageError(f"{given!r} is no host kernel: use @fnopt.host_kernel, or a HostKernel with op_type and run")
+    return kernel
+
+
+def _operator(kernel: HostKernel) -> Operator:
+    return "" if kernel.domain == "ai.onnx" else kernel.domain, kernel.op_type

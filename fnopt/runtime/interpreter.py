@@ -1,0 +1,171 @@
+"""From a model to a program that runs each node on the host: in a host kernel, or else on NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+
+from fnopt.errors import CompileError
+from fnopt.graph import functions
+from fnopt.graph.inference import Inference
+from fnopt.graph.inference.table import Fact
+from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.graph.unpack import Unit
+from fnopt.kernels import find_kernel
+from fnopt.kernels.reference import evaluator
+from fnopt.kernels.signature import signature
+from fnopt.kernels.table import Kernel
+from fnopt.runtime.control import CONTROL_FLOW, control_kernel
+from fnopt.runtime.fragments import Fragment, free_values
+from fnopt.runtime.halves import in_single_precision
+from fnopt.runtime.host import HostKernel, Operator
+from fnopt.runtime.host_call import HostCall
+from fnopt.runtime.interface import type_name
+from fnopt.runtime.placement import Placement
+from fnopt.runtime.program import Program, Step
+from fnopt.runtime.store import WeightStore
+
+if TYPE_CHECKING:
+    from fnopt.runtime.sessions import Sessions
+
+
+@dataclass
+class Setting:
+    """What the planning of a model and of its functions shares."""
+
+    model: ir.Model
+    host_kernels: Mapping[Operator, HostKernel]
+    sessions: Sessions | None = None
+    control_rets: Collection[str] = ()
+    weights: WeightStore = field(default_factory=WeightStore)
+    placement: list[Placement] = field(default_factory=list)
+    session_count: int = 0
+
+
+class Interpreter:
+    """Plans the model's main graph, or else a `source` that holds one call of `callee`."""
+
+    def __init__(self, setting: Setting, source: ir.Graph | None = None, callee: ir.Function | None = None) -> None:
+        model, self.setting = setting.model, setting
+        if callee is None and (size := functions.inlined_size(model)) > functions.MOST_INLINED_NODES:
+            raise CompileError(f"the calls of the model's functions expand to {size:,} nodes")
+        self.unit = Unit(
+            model.graph if source is None else source,
+            inline=functions.inlinable_functions(model) if callee is None else {callee.identifier(): callee},
+            opaque=setting.host_kernels.keys(),
+            inputs_are_constants=model.ir_version < 4,
+            sparse_is_constant=True,
+        )
+        self.inference = Inference(self.unit, declare=self._declare)
+        self._calls: dict[Node, HostCall] = {}
+
+    def derive_shapes(self) -> None:
+        self.inference.bind_inputs()
+        self.inference.infer_graph(self.unit.graph)
+
+    def program(self, graph: Graph, captures: Sequence[Value] = ()) -> Program:
+        """It takes the graph's inputs and then `captures`."""
+        return Program([*graph.inputs, *captures], self.steps(graph), graph.outputs, self.setting.weights.array)
+
+    def steps(self, graph: Graph) -> list[Step]:
+        return [in_single_precision(self.host_step(node, "everything is interpreted")) for node in graph.sort()]
+
+    def host_step(self, node: Node, reason: str) -> Step:
+        if (node.domain, node.op_type) in self.setting.host_kernels:
+            self.setting.placement.append(
+                Placement(node.label, node.op_type, "host kernel", "one is registered for it")
+            )
+            return Step(self.host_call(node), node.inputs, node.outputs, node)
+        self.setting.placement.append(Placement(node.label, node.op_type, "interpreter", reason))
+        inputs: Sequence[Value] = node.inputs
+        callee = self.setting.model.functions.get(node.origin.op_identifier()) if node.origin else None
+        is_standard = not node.domain and node.op_type != "Constant" and signature(node.op_type, self.unit.opset)
+        if callee is not None:
+            kernel = self._function_kernel(node, callee)
+        elif is_standard and node.op_type in CONTROL_FLOW:
+            captures = list(dict.fromkeys(value for body in node.subgraphs() for value in body.captures()))
+            bodies = {name: self.program(body, captures) for name, (body,) in node.bodies.items()}
+            kernel, inputs = control_kernel(node, bodies, self.unit.opset), [*inputs, *captures]
+        elif is_standard:
+            attributes = {attribute.name: attribute.value for attribute in node.attributes}
+            kernel = find_kernel(node.op_type, self.unit.opset, attributes, len(node.outputs))
+        else:
+            inputs = free_values([node])
+            kernel = self._reference_kernel(node, inputs)
+        return Step(kernel, inputs, node.outputs, node)
+
+    def host_call(self, node: Node) -> Kernel:
+        return self._calls[node]
+
+    def _declare(self, node: Node) -> list[Fact]:
+        kernel = self.setting.host_kernels.get((node.domain, node.op_type))
+        if kernel is None:
+            return []
+        if node not in self._calls:
+            self._calls[node] = HostCall(kernel, node, self._constant_inputs(node, kernel))
+        return self._calls[node].facts(self.unit.sizes)
+
+    def _constant_inputs(self, node: Node, kernel: HostKernel) -> dict[int, Any]:
+        wanted = {index: value for index in kernel.constant_inputs if (value := node.input(index)) is not ABSENT}
+        for value in wanted.values():
+            if value.tensor is None:
+                raise CompileError(
+                    f"the host kernel of {node.describe()} needs its input {value.name!r} to be a constant"
+                )
+        return {index: self.setting.weights.array(value) for index, value in wanted.items()}
+
+    def _function_kernel(self, call: Node, callee: ir.Function) -> Kernel:
+        """For a function that could not be inlined, as when it has an opset of its own."""
+        if call.bodies or len(call.inputs) > len(callee.inputs) or len(call.outputs) > len(callee.outputs):
+            raise CompileError(f"{call.describe()} hands its function a subgraph, or more than it takes")
+        inputs = [
+            None if value is ABSENT else ir.Value(name=f"input{index}", type=_tensor_type(value))
+            for index, value in enumerate(call.inputs)
+        ]
+        outputs = [ir.Value(name=f"output{index}") for index in range(len(call.outputs))]
+        node = ir.Node(callee.domain, callee.name, inputs, call.attributes, overload=callee.overload, outputs=outputs)
+        node.name = call.label
+        source = ir.Graph(
+            [value for value in inputs if value], outputs, nodes=[node], opset_imports=callee.opset_imports
+        )
+        planner = type(self)(self.setting, source, callee)
+        planner.derive_shapes()
+        program = planner.program(planner.unit.graph)
+        return lambda *arguments: program(*(a for a, value in zip(arguments, inputs, strict=True) if value))
+
+    def _reference_kernel(self, node: Node, inputs: list[Value]) -> Kernel:
+        fragment = Fragment(
+            [node], inputs, [value for value in node.outputs if value.name != ""], self.unit.opset_imports
+        )
+        weights, graph = fragment.take_weights_as_inputs(), fragment.proto.graph
+        for attribute in graph.node[0].attribute:
+            if attribute.HasField("g"):  # some operators there hide the outer graph from their bodies
+                attribute.g.initializer.extend(graph.initializer)
+        try:
+            run = evaluator(graph, [*fragment.input_names, *weights], dict(self.unit.opset_imports))
+        except Exception as error:
+            raise CompileError(
+                f"nothing implements {node.describe()}, which takes ({', '.join(map(_type_text, node.inputs))}); "
+                f"write it in Python, with @fnopt.host_kernel({node.domain!r}, {node.op_type!r}), "
+                "and give it in host_kernels"
+            ) from error
+        arrays = [self.setting.weights.array(value) for value in weights.values()]
+
+        def kernel(*arguments: Any) -> list[Any]:
+            results = iter(run(*arguments, *arrays))
+            return [None if value.name == "" else next(results) for value in node.outputs]
+
+        return kernel
+
+
+def _tensor_type(value: Value) -> ir.TensorType | None:
+    return None if value.dtype is None else ir.TensorType(value.dtype)
+
+
+def _type_text(value: Value) -> str:
+    if value.dtype is not None:
+        return value.dtype.numpy().name
+    return "absent" if value is ABSENT else type_name(value.type) if value.type else "unknown"

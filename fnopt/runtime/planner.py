@@ -1,0 +1,112 @@
+"""From a model to a program that has as few sessions of ONNX Runtime as can be, with the host in between."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fnopt.errors import CompileError, summary
+from fnopt.graph.nodes import Graph, Node, Value
+from fnopt.runtime.fragments import Fragment, free_values
+from fnopt.runtime.interpreter import Interpreter
+from fnopt.runtime.placement import PASSABLE_TYPES, Judge, Placement, stages
+from fnopt.runtime.program import Step
+from fnopt.runtime.store import file_content
+
+if TYPE_CHECKING:
+    from fnopt.runtime.sessions import Session, Sessions
+
+
+class Planner(Interpreter):
+    @functools.cached_property
+    def _judge(self) -> Judge:
+        return Judge(self.inference, self._sessions)
+
+    @property
+    def _sessions(self) -> Sessions:
+        assert self.setting.sessions is not None
+        return self.setting.sessions
+
+    def whole_session(self) -> Session | None:
+        """One session for the main graph, with the model's own interface, if ONNX Runtime takes that."""
+        graph = self.unit.graph
+        if graph.origin is None or not self._judge.may_take_whole(graph):
+            return None
+        nodes = graph.sort()
+        interface = [*(value.origin for value in graph.inputs if value.origin), *graph.origin.outputs]
+        controlled = [value for node in nodes if self._is_control(node) for value in node.outputs if value.name != ""]
+        fragment = Fragment(nodes, graph.inputs, graph.outputs + controlled, self._judge.opsets, interface)
+        try:
+            return self._open(fragment, nodes, is_alone=True)
+        except CompileError as error:
+            if error.__cause__ is None:  # the device's fault, not the model's
+                raise
+            return None
+
+    def steps(self, graph: Graph) -> list[Step]:
+        objections = {}
+        for node in graph.sort():
+            self.inference.infer(node)  # ONNX Runtime may have told the types of its inputs by now
+            objections[node] = self._judge.objection(node)
+        steps: list[Step] = []
+        for on_host, in_session in stages(objections):
+            steps += (self.host_step(node, objections[node] or "") for node in on_host)
+            steps += [self._session_step(in_session)] if in_session else []
+        return steps
+
+    def _session_step(self, nodes: list[Node]) -> Step:
+        members, inputs = set(nodes), free_values(nodes)
+        outputs = [
+            value
+            for node in nodes
+            for value in node.outputs
+            # Whatever no one reads is an output too, so that control nodes are sure to run.
+            if _is_read_outside(value, members) or (value.name != "" and not any(each.uses for each in node.outputs))
+        ]
+        fragment = Fragment(nodes, inputs, outputs, self._judge.opsets)
+        # A session copies its constants, so those that others read too are handed in with each run.
+        shared = fragment.take_weights_as_inputs(
+            lambda value: (
+                self._sessions.on_cpu_only and value.dtype in PASSABLE_TYPES and _is_read_outside(value, members)
+            )
+        )
+        weights = {name: self.setting.weights.array(value) for name, value in shared.items()}
+        session = self._open(fragment, nodes, is_alone=False)
+        input_names, output_names = fragment.input_names, fragment.output_names
+
+        def run(*arguments: Any) -> Any:
+            feed = {name: value for name, value in zip(input_names, arguments, strict=True) if value is not None}
+            return session.run(output_names, feed | weights)
+
+        return Step(run, inputs, outputs, self.setting.session_count - 1)
+
+    def _open(self, fragment: Fragment, nodes: Sequence[Node], *, is_alone: bool) -> Session:
+        setting, files = self.setting, {name: file_content(value) for name, value in fragment.weights.items()}
+        try:
+            session = self._sessions.open(fragment, files, is_alone=is_alone)
+        except CompileError:
+            raise
+        except Exception as error:
+            raise CompileError(f"ONNX Runtime refuses a part of the model: {summary(error)}") from error
+        inner = (each for node in nodes for body in node.subgraphs() for each in body.walk())
+        for node in (*nodes, *inner):
+            setting.placement.append(
+                Placement(node.label, node.op_type, "onnxruntime", "it has a kernel", setting.session_count)
+            )
+        setting.session_count += 1
+        return session
+
+    def _is_control(self, node: Node) -> bool:
+        """An inlined node has the name of its call before a slash."""
+        return any(f"{node.name}/".startswith(f"{name}/") for name in self.setting.control_rets)
+
+
+def _is_read_outside(value: Value, members: set[Node]) -> bool:
+    for reader, _ in value.uses:
+        node: Node | None = reader
+        while node is not None and node not in members:
+            node = node.graph.owner
+        if node is None:
+            return True
+    return False

@@ -1,0 +1,60 @@
+"""Run-time values: arrays, lists for sequences, dicts for maps, and None for an empty optional."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from fnopt.errors import UsageError
+from fnopt.model.weights import Array, byte_size
+
+
+def read_only(value: Any) -> Any:
+    """A view through which nothing can be changed."""
+    if isinstance(value, np.ndarray) and value.flags.writeable:
+        value = value.view()
+        value.flags.writeable = False
+    return [read_only(item) for item in value] if isinstance(value, list) else value
+
+
+def owned(value: Any) -> Any:
+    """For handing to a caller: neither a weight nor an argument, which are read-only, nor a view that pins more."""
+    if isinstance(value, np.ndarray):
+        return np.require(value, requirements=["C", "W"])
+    return [owned(item) for item in value] if isinstance(value, list) else value
+
+
+def constant_array(tensor: ir.TensorProtocol) -> Array:
+    """Strings are `str` at run time, and bytes in a model."""
+    array = tensor.numpy()
+    if tensor.dtype == ir.DataType.STRING:
+        array = np.array([item.decode() for item in array.flat], object).reshape(array.shape)
+    return np.asarray(read_only(array))
+
+
+def bytes_held(value: Any) -> int:
+    return sum(map(bytes_held, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
+
+
+def shape_size_bytes(dtype: Any, shape: Iterable[int] | None = None) -> int:
+    """The bytes that a tensor takes in ONNX's layout, where types of under eight bits are packed.
+
+    Give an ONNX or NumPy type and a shape, or one TypeProto, ValueInfoProto, `onnx_ir.Value` or TensorSpec.
+    """
+    if shape is None:
+        typed = ir.from_proto(dtype) if isinstance(dtype, onnx.TypeProto | onnx.ValueInfoProto) else dtype
+        dtype, shape = getattr(getattr(typed, "type", typed), "dtype", None), getattr(typed, "shape", None)
+    dims = None if shape is None else list(shape)
+    if dims is None or not all(isinstance(dim, int | np.integer) and dim >= 0 for dim in dims):
+        raise UsageError(f"the shape {dims} has no fixed size")
+    try:
+        return byte_size(
+            ir.DataType(dtype) if isinstance(dtype, int) else ir.DataType.from_numpy(np.dtype(dtype)),
+            list(map(int, dims)),
+        )
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the type {dtype!r} has no fixed size") from error

@@ -1,0 +1,16 @@
+"""Text for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+
+def printable(text: str) -> str:
+    """Names come from models, and must not be able to move the cursor or start a new line."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    """The first column flush left, and the others flush right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])

@@ -1,0 +1,85 @@
+"""The checks that need no run: that a model is well formed, and has the interface of another."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from fnopt.errors import ModelError, listing, summary
+from fnopt.model import stowage
+from fnopt.model.skeleton import Skeleton
+from fnopt.model.structure import check_structure
+from fnopt.model.walk import Parts
+from fnopt.runtime.interface import NodeArg
+
+
+def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
+    """Real models often displease onnx's checker, so it counts only where it is content with the reference."""
+    try:
+        skeleton = Skeleton.of(candidate)
+        parts = Parts(skeleton.proto)
+        if check_structure(skeleton.proto, parts):
+            return "its nodes are not sorted"
+    except (ModelError, ir.serde.SerdeError) as error:
+        return str(error if isinstance(error, ModelError) else summary(error.__cause__ or error))
+    for full_check in (True, False):
+        complaint = _complaint(skeleton, full_check)
+        if complaint is None or _complaint(Skeleton.of(reference), full_check) is None:
+            return complaint
+    return None
+
+
+def _complaint(skeleton: Skeleton, full_check: bool) -> str | None:
+    skeleton = skeleton.copy()
+    parts = Parts(skeleton.proto)
+    stowage.unstow(skeleton, parts)
+    for tensor in parts.tensors():
+        for entry in tensor.external_data:
+            entry.value = f"#{entry.value}"  # the checker's sign for data that is in memory
+    try:
+        onnx.checker.check_model(skeleton.proto, full_check=full_check)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return summary(error)
+    return None
+
+
+def interface_change(candidate: ir.Model, reference: ir.Model) -> str | None:
+    for kind, new, old in (
+        ("input", _inputs(candidate), _inputs(reference)),
+        ("output", candidate.graph.outputs, reference.graph.outputs),
+    ):
+        if [value.name for value in new] != [value.name for value in old]:
+            return f"its {kind}s are {listing(v.name for v in new)}, not {listing(v.name for v in old)}"
+        for after, before in zip(new, old, strict=True):
+            now, then = NodeArg.of(after), NodeArg.of(before)
+            if now.type != then.type and before.type is not None:
+                return f"its {kind} {now.name!r} is a {now.type}, not a {then.type}"
+            if kind == "input" and (
+                _fixed_dims(after) != _fixed_dims(before) or after.is_initializer() != before.is_initializer()
+            ):
+                change = (
+                    f"has the shape {after.shape}, not {before.shape}"
+                    if _fixed_dims(after) != _fixed_dims(before)
+                    else "has gained or lost its default"
+                )
+                return f"its input {now.name!r} {change}"
+    return None
+
+
+def lost_metadata(candidate: ir.Model, reference: ir.Model) -> str | None:
+    lost = [key for key, value in reference.metadata_props.items() if candidate.metadata_props.get(key) != value]
+    lost += (
+        name
+        for name in ("doc_string", "domain", "model_version")
+        if getattr(reference, name) not in (None, "", 0, getattr(candidate, name))
+    )
+    return f"its metadata {listing(lost)} is lost or changed" if lost else None
+
+
+def _inputs(model: ir.Model) -> list[ir.Value]:
+    """Before IR version 4, constants were listed among them."""
+    return [value for value in model.graph.inputs if model.ir_version >= 4 or not value.is_initializer()]
+
+
+def _fixed_dims(value: ir.Value) -> list[int | None] | None:
+    return None if value.shape is None else [dim if isinstance(dim, int) and dim >= 0 else None for dim in value.shape]

@@ -1,0 +1,139 @@
+"""Telling a wrong rewrite from rounding that the model amplifies, and finding the first tensor that differs.
+
+The two models run in step. Wherever they compute a tensor of one name and agree on it, the candidate goes on from the
+reference's value, so rounding cannot build up. Where they disagree the candidate keeps its own, as a pass may give an
+old name a new meaning; that is a fault only if the difference reaches an output.
+
+A third run, of the reference with noise in each result's last bits, shows how far rounding alone can move a tensor.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fnopt.graph.nodes import Node, Value
+from fnopt.graph.operators import VIEWS
+from fnopt.runtime.program import Step
+from fnopt.verify.inputs import Feed
+from fnopt.verify.pair import Pair
+from fnopt.verify.runs import UNKNOWN, Column
+from fnopt.verify.tolerance import Difference, Tolerance, epsilon, is_inexact
+
+_NOISE_ULPS, _MARGIN = 4, 8
+_BLIND = 0.05
+"""Rounding that moves this share of a tensor's elements, by this share of its scale, could hide any fault."""
+_EXACT = Tolerance(0, 0)
+
+
+@dataclass(frozen=True)
+class Finding:
+    tensor: str
+    node: str
+    difference: Difference
+    order: int = 0
+
+
+class Lockstep:
+    def __init__(self, pair: Pair, feeds: Sequence[Feed], tolerance: Tolerance) -> None:
+        self._names, self._tolerance = pair.names, tolerance
+        self.reference, self._noisy = (pair.run(feeds, of_reference=True) for _ in range(2))
+        self.candidate = pair.run(feeds, of_reference=False)
+        self.blind_at: str | None = None
+        """A tensor that rounding alone moves so far that nothing can be said of it."""
+        self._origins: dict[tuple[Value, int], Finding] = {}
+        """For each of the candidate's values that differs on a feed, the first difference that it comes from."""
+        self._rng = np.random.default_rng(0)
+        self._reference_steps = zip(self.reference.advance(), self._noisy.advance(), strict=False)
+        self._held: dict[str, tuple[Column, Column]] = {}
+
+    def run(self) -> None:
+        for order, step in enumerate(self.candidate.advance()):
+            for value in step.outputs:
+                self._meet(value, step, order)
+        self._advance_reference(None)
+
+    def origin_of(self, output: str, index: int) -> Finding | None:
+        """The first difference behind that in an output or, for any other name, the first of all."""
+        graph = self.candidate.graph
+        assert graph.origin is not None
+        for declared, value in zip(graph.origin.outputs, graph.outputs, strict=True):
+            if declared.name == output:
+                return self._origins.get((value, index))
+        return next((finding for (_, feed), finding in self._origins.items() if feed == index), None)
+
+    def _meet(self, value: Value, step: Step, order: int) -> None:
+        own = self.candidate.values[value]
+        held = self._advance_reference(value.name) if value.name in self._names else None
+        for index in set(self.candidate.live) & set(self.reference.live):
+            inherited = [found for source in step.inputs if (found := self._origins.get((source, index)))]
+            origin = min(inherited, key=lambda found: found.order, default=None)
+            if held is not None and (expected := held[0][index]) is not UNKNOWN:
+                difference = self._unexplained(value, own[index], expected, held[1][index], is_suspect=bool(origin))
+                if difference is None:
+                    own[index], origin = expected, None
+                elif origin is None:
+                    origin = Finding(value.name or "", step.describe(), difference, order)
+            if origin is not None:
+                self._origins[value, index] = origin
+
+    def _unexplained(self, value: Value, actual: Any, expected: Any, noisy: Any, is_suspect: bool) -> Difference | None:
+        if actual is UNKNOWN:
+            return None
+        # Downstream of a difference, being near is not enough: a fault may have been diluted on the way.
+        tolerance = dataclasses.replace(self._tolerance, tightness=0.1 if is_suspect else 1)
+        difference = tolerance.difference(actual, expected)
+        spread = difference and noisy is not UNKNOWN and _EXACT.difference(noisy, expected)
+        if (
+            not difference
+            or not spread
+            or difference.size > _MARGIN * spread.size
+            or difference.share > _MARGIN * spread.share
+        ):
+            return difference
+        if difference.share > _BLIND and difference.size > _BLIND * difference.scale:
+            self.blind_at = self.blind_at or value.name
+        return None
+
+    def _advance_reference(self, name: str | None) -> tuple[Column, Column] | None:
+        """Go on until the reference has computed `name`, and take its values there: plain, and with noise."""
+        while name not in self._held and (steps := next(self._reference_steps, None)):
+            step = steps[0]
+            for value in step.outputs:
+                plain, noisy = self.reference.values[value], self._noisy.values[value]
+                if isinstance(step.subject, Node) and step.subject.op_type not in _EXACT_OPS:
+                    noisy[:] = map(self._with_noise, noisy)
+                if value.name and value.name in self._names:
+                    self._held[value.name] = plain, list(noisy)
+                    noisy[:] = plain
+        return self._held.pop(name, None) if name else None
+
+    def _with_noise(self, value: Any) -> Any:
+        if not (isinstance(value, np.ndarray) and is_inexact(value.dtype) and value.dtype.itemsize > 1):
+            return value
+        reach = epsilon(value.dtype) * (_NOISE_ULPS if value.dtype.itemsize > 2 else 1)
+        noisy = (value * (1 + self._rng.uniform(-reach, reach, value.shape))).astype(value.dtype)
+        # Whole numbers, masks and the like are exact however they are computed.
+        return np.where(value == np.round(value), value, noisy)
+
+
+_EXACT_OPS = {
+    *VIEWS,
+    "Identity",
+    "Transpose",
+    "Slice",
+    "Split",
+    "Concat",
+    "Gather",
+    "Expand",
+    "Tile",
+    "Pad",
+    "Where",
+    "Neg",
+    "Abs",
+    "Relu",
+}

@@ -1,0 +1,205 @@
+"""Running a model one node at a time, each in ONNX Runtime if it has a kernel and else on the host.
+
+No optimizer can touch a lone node, every tensor can be seen, and a weight is in memory only while its node runs.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import zlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from fnopt.errors import CompileError
+from fnopt.graph.nodes import ABSENT, Graph, Node
+from fnopt.graph.operators import LAST_RUNNABLE_OPSET, RANDOM
+from fnopt.kernels.table import Kernel
+from fnopt.runtime.host_call import HostCall
+from fnopt.runtime.interpreter import Interpreter, Setting
+from fnopt.runtime.placement import PASSABLE_TYPES, is_too_new, runtime_opsets
+from fnopt.runtime.program import Step
+
+MOST_RUNS_OF_A_BODY = 20_000
+_HEAVY = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"}
+_THREADS = min(os.cpu_count() or 1, 4)
+
+
+class NoKernelError(Exception):
+    """Nothing can run this node."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+
+@dataclass
+class Shared:
+    """What the runs of two models have in common."""
+
+    kernels: dict[Hashable, Kernel | None] = field(default_factory=dict)
+    """Sessions, by what they compute. None where ONNX Runtime has no kernel."""
+    interpreted: set[str] = field(default_factory=set)
+    """Operators that ONNX Runtime took, but then refused to run in the first model."""
+    names: frozenset[str] = frozenset()
+    """The tensors that both models have."""
+
+
+@dataclass
+class NodewiseSetting(Setting):
+    shared: Shared = field(default_factory=Shared)
+    unnamed_draws: itertools.count[int] = field(default_factory=itertools.count)
+
+
+class Nodewise(Interpreter):
+    setting: NodewiseSetting
+
+    def derive_shapes(self) -> None:
+        """Nothing here needs them: each node sees the types of its arguments when it runs."""
+
+    def steps(self, graph: Graph) -> list[Step]:
+        steps = [self._step(node) for node in graph.sort()]
+        if graph.owner is not None and graph.owner.op_type == "Loop":
+            steps.append(Step(_countdown(), (), (), graph.owner))
+        return steps
+
+    def host_call(self, node: Node) -> Kernel:
+        """What must be a constant need not be one yet in a model that is not optimized."""
+        kernel = self.setting.host_kernels[node.domain, node.op_type]
+        return lambda *inputs: HostCall(
+            kernel, node, {i: inputs[i] for i in kernel.constant_inputs if i < len(inputs)}
+        )(*inputs)
+
+    def _step(self, node: Node) -> Step:
+        if node.op_type in RANDOM and not node.domain:
+            self._seed(node)
+        is_call = node.origin is not None and node.origin.op_identifier() in self.setting.model.functions
+        if node.bodies or is_call or (node.domain, node.op_type) in self.setting.host_kernels:
+            return self._on_host(node)
+        return Step(_Dispatcher(self, node), node.inputs, node.outputs, node)
+
+    def _on_host(self, node: Node) -> Step:
+        try:
+            return self.host_step(node, "")
+        except CompileError:
+
+            def refuse(*_: Any) -> Sequence[Any]:
+                raise NoKernelError(node) from None
+
+            return Step(refuse, node.inputs, node.outputs, node)
+
+    def _seed(self, node: Node) -> None:
+        """The same draw in both models gets the same seed, and no two draws of one model do."""
+        name = node.output.name or ""
+        identity = name if name in self.setting.shared.names else f"#{next(self.setting.unnamed_draws)}"
+        seed = zlib.crc32(identity.encode()) % (1 << 23) + 1
+        if node.signature and "seed" in node.signature.attributes and all(a.name != "seed" for a in node.attributes):
+            node.attributes = [*node.attributes, ir.Attr("seed", node.signature.attributes["seed"], seed)]
+
+
+class _Dispatcher:
+    """Finds the kernel for a node once its arguments' types are known."""
+
+    __slots__ = ("_by_types", "_node", "_planner")
+
+    def __init__(self, planner: Nodewise, node: Node) -> None:
+        self._planner, self._node = planner, node
+        self._by_types: dict[tuple[Any, ...], Kernel] = {}
+
+    def __call__(self, *arguments: Any) -> Sequence[Any]:
+        types = tuple([argument.dtype if type(argument) is np.ndarray else _kind(argument) for argument in arguments])
+        if self._node.op_type in self._planner.setting.shared.interpreted:
+            return self._host_kernel()(*arguments)
+        kernel = self._by_types.get(types)
+        if kernel is None:
+            kernel = self._session_kernel(types) or self._host_kernel()
+            if self._node.op_type not in RANDOM:  # a session's generator would go on from its last draw
+                self._by_types[types] = kernel
+        return kernel(*arguments)
+
+    def _host_kernel(self) -> Kernel:
+        node = self._node
+        step = self._planner._on_host(node)
+        places = [node.inputs.index(value) for value in step.inputs]
+        return lambda *arguments: step.kernel(*(arguments[place] for place in places))
+
+    def _session_kernel(self, types: tuple[Any, ...]) -> Kernel | None:
+        node, unit, kernels = self._node, self._planner.unit, self._planner.setting.shared.kernels
+        settings = tuple(
+            [(a.name, repr(a.value) if a.type != ir.AttributeType.TENSOR else _content(a)) for a in node.attributes]
+        )
+        wanted = tuple([value.name != "" for value in node.outputs])
+        key = node.domain, node.op_type, unit.opset_imports.get(node.domain), settings, types, wanted
+        if key not in kernels or node.op_type in RANDOM:
+            kernels[key] = None if is_too_new(node, unit) else self._open(types, wanted)
+        return kernels[key]
+
+    def _open(self, types: tuple[Any, ...], wanted: tuple[bool, ...]) -> Kernel | None:
+        node, sessions = self._node, self._planner.setting.sessions
+        assert sessions is not None
+        inputs = ["" if value is ABSENT else f"input{index}" for index, value in enumerate(node.inputs)]
+        outputs = [f"output{index}" if is_wanted else "" for index, is_wanted in enumerate(wanted)]
+        proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs)
+        proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes))
+        try:
+            declared = [
+                onnx.helper.make_tensor_value_info(name, _ELEMENT_TYPES[kind], None)
+                for name, kind in zip(inputs, types, strict=True)
+                if name
+            ]
+            graph = onnx.helper.make_graph(
+                [proto], "node", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name]
+            )
+            versions = runtime_opsets(self._planner.unit)
+            if node.op_type in RANDOM:  # at any opset it must be the same generator that draws
+                versions[""] = min(versions[""], LAST_RUNNABLE_OPSET.get(node.op_type, versions[""]))
+            opsets = [onnx.helper.make_opsetid(*pair) for pair in versions.items() if pair[0] in ("", node.domain)]
+            session = sessions.open_lightly(
+                onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10),
+                _THREADS if node.op_type in _HEAVY else 1,
+            )
+        except Exception:  # also for sequences and the types that NumPy lacks, which the interpreter handles
+            return None
+        if not all(
+            output.type.removeprefix("tensor(").removesuffix(")") in _PASSABLE or "map" in output.type
+            for output in session.get_outputs()
+        ):
+            return None
+        names, run = [name for name in outputs if name], session.run
+        if all(inputs) and all(outputs):
+            return lambda *arguments: run(names, dict(zip(inputs, arguments, strict=True)))
+
+        def kernel(*arguments: Any) -> list[Any]:
+            results = iter(run(names, {name: value for name, value in zip(inputs, arguments, strict=True) if name}))
+            return [next(results) if name else None for name in outputs]
+
+        return kernel
+
+
+_ELEMENT_TYPES = {dtype.numpy(): dtype for dtype in PASSABLE_TYPES}
+_PASSABLE = {dtype.name.lower() for dtype in _ELEMENT_TYPES.values()}
+
+
+def _kind(argument: Any) -> Any:
+    return getattr(argument, "dtype", type(argument))
+
+
+def _content(attribute: ir.Attr) -> Hashable:
+    tensor = attribute.value
+    return id(tensor) if tensor.dtype == ir.DataType.STRING else (tensor.dtype, tensor.shape.numpy(), tensor.tobytes())
+
+
+def _countdown() -> Kernel:
+    """Made-up inputs, or a wrong rewrite, may keep a loop from ending."""
+    runs = itertools.count()
+
+    def tick() -> Sequence[Any]:
+        if next(runs) > MOST_RUNS_OF_A_BODY:
+            raise RuntimeError(f"it did not end within {MOST_RUNS_OF_A_BODY:,} iterations")
+        return ()
+
+    return tick

@@ -1,0 +1,58 @@
+"""Two models, planned to run side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.graph.nodes import Node
+from fnopt.runtime.host import HostKernel, Operator
+from fnopt.runtime.sessions import Sessions
+from fnopt.verify.inputs import Feed
+from fnopt.verify.nodewise import Nodewise, NodewiseSetting, Shared
+from fnopt.verify.runs import Run
+
+
+class Pair:
+    def __init__(self, reference: ir.Model, candidate: ir.Model, host_kernels: Mapping[Operator, HostKernel]) -> None:
+        shared, sessions = Shared(), Sessions(["cpu"], 0)
+        self.reference, self.candidate = (
+            Nodewise(NodewiseSetting(model, host_kernels, sessions, shared=shared)) for model in (reference, candidate)
+        )
+        first, second = (list(plan.unit.graph.walk()) for plan in (self.reference, self.candidate))
+        self.names = shared.names = frozenset(_computed_names(first) & _computed_names(second))
+        """The tensors that a node computes in both."""
+        self._operators = set(map(_identity, first)) & set(map(_identity, second))
+
+    def run(self, feeds: Sequence[Feed], *, of_reference: bool, only: Sequence[int] | None = None) -> Run:
+        plan, live = self.reference if of_reference else self.candidate, range(len(feeds)) if only is None else only
+        return Run(plan, feeds, live, self._stand_in, is_reference=of_reference)
+
+    def _stand_in(self, node: Node, arguments: Sequence[Any]) -> Sequence[Any] | None:
+        """Outputs for a node that has no kernel, if both models have it: any will do that are the same in both."""
+        source = next((argument for argument in arguments if isinstance(argument, np.ndarray)), None)
+        if source is None or not node.outputs or _identity(node) not in self._operators:
+            return None
+        twin = next(each for each in self.reference.unit.graph.walk() if _identity(each) == _identity(node))
+        return [_shaped_like(source, value.origin) for value in twin.outputs]
+
+
+def _shaped_like(source: np.ndarray, declared: ir.Value | None) -> np.ndarray:
+    if declared is not None and declared.shape is not None:
+        dims = [
+            d if isinstance(d, int) and d >= 0 else (*source.shape[axis:], 1)[0]
+            for axis, d in enumerate(declared.shape)
+        ]
+        source = np.resize(source, dims)
+    return source.astype(declared.dtype.numpy()) if declared is not None and declared.dtype else source
+
+
+def _computed_names(nodes: list[Node]) -> set[str]:
+    return {value.name for node in nodes for value in node.outputs if value.name}
+
+
+def _identity(node: Node) -> tuple[object, ...]:
+    return node.domain, node.op_type, *(value.name for value in node.outputs)

@@ -1,0 +1,120 @@
+"""Guessing sizes that a model accepts for its dynamic dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from fnopt.graph.dims import Atom, Dim, atoms_of, terms_of
+from fnopt.graph.functions import inlinable_functions
+from fnopt.graph.inference import Inference
+from fnopt.graph.nodes import Value
+from fnopt.graph.unpack import Promises, Unit
+
+MOST_ELEMENTS, MOST_FIXED_ELEMENTS = 1 << 22, 1 << 28
+"""No generated input is larger, if its shape is dynamic and if it is fixed."""
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    batches: tuple[int, ...]
+    lengths: tuple[int, ...]
+    step: int
+    """How far apart two different dynamic dimensions are, so that a model that mixes them up shows it."""
+
+
+_PLANS = (
+    _Plan((3, 1, 2), (11, 6, 8), 1),
+    _Plan((3, 1, 2), (12, 6, 8), 0),
+    _Plan((1, 1, 1), (12, 6, 8), 0),
+    _Plan((2, 1), (64, 32), 0),
+    _Plan((2, 1), (1, 1), 0),
+    _Plan((2, 3, 4), (2, 3, 4), 0),
+    _Plan((1, 1), (224, 256), 0),
+    _Plan((2, 1), (224, 224), 0),
+    _Plan((1, 1, 1), (384, 512, 640), 0),
+    _Plan((1, 2), (3000, 16000), 0),
+)
+
+
+class Guesser:
+    """Expects dimensions that meet in a node to be equal, and solves: a mask is as long as past and present."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.unit = Unit(
+            model.graph,
+            inline=inlinable_functions(model),
+            inputs_are_constants=model.ir_version < 4,
+            promises=Promises(nonempty=True, one_size_per_name=True),
+        )
+        self.unit.sizes.expects_no_broadcasting = True
+        inference = Inference(self.unit)
+        inference.bind_inputs()
+        if not all(isinstance(dim, int) for value in self.unit.graph.inputs for dim in value.shape or ()):
+            inference.infer_graph(self.unit.graph)
+            inference.bind_inputs()
+
+    def guesses(self) -> Iterator[list[Shapes]]:
+        """Groups of shapes for all the inputs, the smallest group first."""
+        seen = []
+        for plan in _PLANS:
+            group = [self._shapes(*sizes, plan.step) for sizes in zip(plan.batches, plan.lengths, strict=True)]
+            usable = [shapes for shapes in group if shapes is not None]
+            if usable and sum(map(math.prod, usable[0].values())) > 1 << 16:  # such as images: two small batches do
+                usable = [shapes for shapes in group[::-1][:2] if shapes is not None]
+            if usable and usable not in seen:
+                seen.append(usable)
+                yield usable
+
+    def _shapes(self, batch: int, length: int, step: int) -> Shapes | None:
+        inputs = [value for value in self.unit.graph.inputs if not (value.origin and value.origin.is_initializer())]
+        chosen: dict[Atom, int] = {}
+        for value in inputs:
+            for axis, dim in enumerate(value.shape or ()):
+                for atom in atoms_of(_solved(dim)):
+                    # A later one is longer, as a total is than its parts.
+                    chosen.setdefault(atom, batch if _is_batch(value, axis) else length + step * len(chosen))
+        shapes = {value.name or "": self._shape(value, chosen, batch, length) for value in inputs}
+        is_fixed = {value.name: value.shape is not None and not any(map(atoms_of, value.shape)) for value in inputs}
+        fits = all(
+            min(dims, default=0) >= 0 and math.prod(dims) <= (MOST_FIXED_ELEMENTS if is_fixed[name] else MOST_ELEMENTS)
+            for name, dims in shapes.items()
+        )
+        return shapes if fits else None
+
+    def _shape(self, value: Value, chosen: Mapping[Atom, int], batch: int, length: int) -> tuple[int, ...]:
+        if value.shape is None:  # an unknown rank, or the elements of a sequence
+            declared = value.origin.shape if value.origin else None
+            if declared is None:
+                return (batch, length) if batch > 1 else (length,)
+            return tuple(dim if isinstance(dim, int) and dim >= 0 else length for dim in declared)
+        atoms = self.unit.sizes.atoms
+        terms = (terms_of(_solved(dim)).items() for dim in value.shape)
+        return tuple(
+            sum(factor * math.prod(chosen[atoms[n]] for n in monomial) for monomial, factor in each) for each in terms
+        )
+
+
+def _solved(dim: Dim) -> Dim:
+    """With what has been learned put in, down to the atoms that are still free."""
+    if isinstance(dim, int) or (dim.atom and dim.atom.dim is dim):
+        return dim
+    total: Dim = 0
+    for monomial, factor in dim.terms.items():
+        term: Dim = factor
+        for number in monomial:
+            term = term * _solved(dim.ring.atoms[number].dim)
+        total = total + term
+    return total
+
+
+def _is_batch(value: Value, axis: int) -> bool:
+    name = str(value.origin.shape[axis]).lower() if value.origin and value.origin.shape else ""
+    return "batch" in name or (
+        axis == 0 and (value.rank or 0) > 1 and not any(word in name for word in ("seq", "len", "time"))
+    )

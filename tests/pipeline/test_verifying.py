@@ -1,0 +1,99 @@
+import pickle
+
+import onnx_ir as ir
+import pytest
+from prometheus_client import REGISTRY
+
+import fnopt
+from fnopt.pipeline.verifying import rules_to_blame
+from fnopt.standard import standard_pass
+from fnopt.standard.rule import rule
+from tests.support import assert_same_results, parse
+from tests.test_registry import Pass, registry_of
+
+MODEL = "(float[N] x) => (float[N] y) { a = Abs(x)  i = Identity(a)  s = Sin(i)  n = Neg(s)  m = Neg(n)  y = Exp(m) }"
+
+
+def counted(outcome):
+    return REGISTRY.get_sample_value("fnopt_verifications_total", {"outcome": outcome}) or 0
+
+
+def swap_the_operator(model, context):
+    model.graph[2].op_type = "Cos"
+
+
+def drop_a_node(model, context):
+    model.graph.remove(model.graph[2])
+
+
+def reorder(model, context):
+    model.graph.append(model.graph[0])
+
+
+def add_an_attribute(model, context):
+    model.graph[2].attributes.add(ir.AttrInt64("axis", 1))
+
+
+def rename_the_output(model, context):
+    model.graph.outputs[0].name = "z"
+
+
+def drop_metadata(model, context):
+    model.metadata_props.clear()
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (swap_the_operator, "first tensor that differs is 's'"),
+        (drop_a_node, "not well formed.*'s' is undefined"),
+        (reorder, "not sorted"),
+        (add_an_attribute, "not well formed.*axis"),
+        (rename_the_output, "its outputs are 'z'"),
+        (drop_metadata, "metadata 'licence'"),
+    ],
+)
+def test_no_wrong_model_is_returned(run, message):
+    model, registry, before = parse(MODEL), registry_of(Pass("wrong", run)), counted("mismatch")
+    model.metadata_props.add(key="licence", value="MIT")
+    for job in (fnopt.optimize, fnopt.compile):
+        with pytest.raises(fnopt.VerificationError, match=message) as caught:
+            job(model, registry=registry)
+    assert counted("mismatch") == before + 2
+    assert pickle.loads(pickle.dumps(caught.value)).verification == caught.value.verification
+    with pytest.warns(fnopt.PassSkippedWarning, match=message):
+        assert fnopt.optimize(model, registry=registry, on_error="keep").to_proto().graph.node == model.graph.node
+
+
+def test_each_outcome_is_counted_and_reported():
+    for text, outcome in ((MODEL, "verified"), (MODEL.replace("Sin", "local.Op"), "not_verifiable")):
+        before = counted(outcome)
+        assert fnopt.optimize(parse(text)).report.to_dict()["verification"]["outcome"] == outcome
+        assert counted(outcome) == before + 1
+    assert fnopt.optimize(parse(MODEL), verify=False).report.verification is None
+
+
+def test_the_wrong_rule_of_the_standard_pass_is_found_not_the_one_that_cleared_its_way(monkeypatch):
+    @rule("Sin")
+    def ignore_abs(node, rewriter):
+        inner = node.inputs[0].made_by("Abs")
+        return inner and rewriter.add("Sin", inner.inputs[0])
+
+    monkeypatch.setattr(standard_pass, "RULES", (*standard_pass.RULES, ignore_abs))
+    monkeypatch.setattr(standard_pass, "RULE_NAMES", (*standard_pass.RULE_NAMES, "ignore_abs"))
+    with pytest.raises(fnopt.VerificationError, match="--skip ignore_abs avoids it"):
+        fnopt.optimize(parse(MODEL))
+    assert_same_results(fnopt.optimize(parse(MODEL), options={"skip": "ignore_abs"}).to_proto(), parse(MODEL))
+
+
+@pytest.mark.parametrize("wrong", ["a", "d", "h", "bg", "abh", "z"])
+def test_blame_falls_on_all_the_wrong_rules_and_no_others(wrong):
+    assert rules_to_blame("abcdefgh", lambda skipped: set(wrong) <= set(skipped)) == list(wrong.strip("z"))
+
+
+def test_the_reference_is_the_model_before_its_opset_was_raised(monkeypatch):
+    monkeypatch.setattr(
+        "fnopt.pipeline.prepare.raise_opset", lambda model, *_, **__: model.opset_imports.update({"": 13}) or model
+    )
+    with pytest.raises(fnopt.VerificationError, match="'y' differs"):
+        fnopt.optimize(parse("(float[2,2,2] x) => (float[2,2,2] y) { y = Softmax(x) }", 11), opset=13, on_error="keep")

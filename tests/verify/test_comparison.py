@@ -1,0 +1,169 @@
+import random
+
+import numpy as np
+import onnx
+import pytest
+
+import fnopt
+from tests.standard.fuzz.graphs import random_graph
+from tests.standard.test_traps import TRAPS
+from tests.support import parse
+
+f32 = np.float32
+
+
+def verdict(first, second, header="(float[N,4] x) => (float[?,?] y)", opset=18, constants=None, **keywords):
+    models = [parse(f"{header} {{ {body} }}", opset, **constants or {}) for body in (first, second)]
+    try:
+        return fnopt.verify_models(*models, **keywords)
+    except fnopt.VerificationError as error:
+        return error.verification
+
+
+@pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
+def test_the_traps_raise_no_false_alarm(path):
+    assert fnopt.optimize(onnx.parser.parse_model(path.read_text())).report.verification.outcome in (
+        "verified",
+        "not_verifiable",
+    )
+
+
+def test_random_graphs_raise_no_false_alarm():
+    outcomes = [
+        fnopt.optimize(graph[1]).report.verification.outcome
+        for seed in range(400)
+        if (graph := random_graph(random.Random(seed)))[2]
+    ]
+    assert outcomes.count("verified") > 0.8 * len(outcomes)
+
+
+def test_the_first_tensor_that_differs_is_named_with_how_much():
+    found = verdict(
+        "a = Abs(x)  b = Add(a, p)  y = Exp(b)",
+        "a = Abs(x)  b = Add(a, q)  y = Exp(b)",
+        constants={"p": f32(1), "q": f32(1.25)},
+    )
+    assert (found.outcome, found.tensor) == ("mismatch", "b")
+    assert found.max_difference == pytest.approx(0.25)
+    with np.load(found.inputs_path) as saved:
+        np.testing.assert_array_equal(saved["x"], found.feed["x"])
+
+
+def test_a_name_with_a_new_meaning_is_not_blamed():
+    found = verdict("t = Neg(x)  a = Abs(t)  y = Sin(a)", "t = Identity(x)  a = Abs(t)  y = Tanh(a)")
+    assert found.tensor == "y"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("y = Identity(x)", "y = Reshape(x, three)", "the original runs, but"),
+        ("y = Identity(x)", "y = Transpose(x)", "its shape is"),
+        ("y = Sqrt(x)", "a = Abs(x)  y = Sqrt(a)", "not nan"),
+        ("y = Div(x, zero)", "n = Neg(x)  y = Div(n, zero)", "inf"),
+        ("y = Mul(x, tiny)", "y = Mul(x, zero)", "elements differ"),
+        (
+            "m = Less(x, zero)  y = Where(m, low, x)",
+            "m = Less(x, zero)  t = Add(x, x)  y = Where(m, low, t)",
+            "elements differ",
+        ),
+        (
+            "a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b)",
+            "a = RandomNormalLike(x)  y = Sub(a, a)",
+            "elements differ",
+        ),
+    ],
+)
+def test_kinds_of_difference(first, second, message):
+    found = verdict(first, second, constants={"three": [3, 4], "zero": f32(0), "tiny": f32(1e-12), "low": f32(-3e38)})
+    assert found.outcome == "mismatch"
+    assert message in found.reason
+
+
+def test_integers_are_compared_exactly():
+    header = "(int64[N] x) => (int64[N] y)"
+    assert (
+        verdict("y = Add(x, a)", "y = Add(x, b)", header, constants={"a": 2**60, "b": 2**60 + 1}).outcome == "mismatch"
+    )
+
+
+def test_random_draws_are_matched_although_their_names_have_changed():
+    assert (
+        verdict("a = RandomUniformLike(x)  y = Add(a, x)", "b = RandomUniformLike(x)  y = Add(x, b)").outcome
+        == "verified"
+    )
+
+
+ROUNDS_DIFFERENTLY = "t = Div(x, three)", "t = Mul(x, third)"
+CONSTANTS = {"three": f32(3), "third": f32(1 / 3), "near": f32(1.01 / 3), "big": f32(1e7), "k": [1]}
+
+
+@pytest.mark.parametrize(
+    "amplifier", ["u = Mul(t, big)  y = Sin(u)", "u = Mul(t, big)  f = Floor(u)  y = Mod<fmod=1>(f, three)"]
+)
+def test_amplified_rounding_is_no_mismatch_but_a_fault_before_it_is(amplifier):
+    first, second = (f"{start}  {amplifier}" for start in ROUNDS_DIFFERENTLY)
+    found = verdict(first, second, constants=CONSTANTS)
+    assert found.outcome == "verified"
+    assert "amplifies" in found.reason
+    assert verdict(first, second.replace("third", "near"), constants=CONSTANTS).tensor == "t"
+    assert verdict(first, second, constants=CONSTANTS, rtol=1e-3).outcome == "mismatch"
+
+
+def test_amplified_rounding_with_no_name_in_common_is_not_verifiable():
+    found = verdict(
+        "t = Div(x, three)  u = Mul(t, big)  y = Sin(u)",
+        "a = Mul(x, third)  b = Mul(a, big)  y = Sin(b)",
+        constants=CONSTANTS,
+    )
+    assert found.outcome == "not_verifiable"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "outcome"),
+    [
+        ("a = Abs(x)  u = local.Op(a)  y = Sin(u)", "a = Abs(x)  u = local.Op(a)  y = Sin(u)", "not_verifiable"),
+        ("a = Abs(x)  u = local.Op(x, a)  y = Sin(u)", "a = Neg(x)  u = local.Op(x, a)  y = Sin(u)", "mismatch"),
+        ("a = Abs(x)  u = local.Op(a)  y = Sin(u)", "a = Abs(x)  u = local.Op(a)  y = Cos(u)", "mismatch"),
+        ("u = Abs(x)  y = Sin(u)", "u = local.Op(x)  y = Sin(u)", "not_verifiable"),
+        ("u = Abs(x)  y = Sin(u)", "u = local.Op(x)  y = Cos(u)", "mismatch"),
+    ],
+)
+def test_what_surrounds_an_operator_without_a_kernel_is_still_compared(first, second, outcome):
+    assert verdict(first, second).outcome == outcome
+
+
+def test_a_model_that_accepts_no_generated_input_says_what_to_do():
+    body, constants = "y = Reshape(x, s)", {"s": [997, 4]}
+    found = verdict(body, body, "(float[N,M] x) => (float[?,?] y)", constants=constants)
+    assert found.outcome == "not_verifiable"
+    assert "--inputs" in found.reason
+    assert (
+        verdict(
+            body, body, "(float[N,M] x) => (float[?,?] y)", constants=constants, feeds={"x": np.ones((4, 997), f32)}
+        ).outcome
+        == "verified"
+    )
+
+
+def test_a_loop_that_does_not_end_is_given_up():
+    body = """y = Loop<body = b (int64 i, bool c, float[?,?] s)
+        => (bool d, float[?,?] t) { d = Identity(c)  t = Neg(s) }>("", yes, x)"""
+    found = verdict("y = Neg(x)", body, constants={"yes": True})
+    assert found.outcome == "mismatch"
+    assert "did not end" in found.reason
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("(float[3,4] x) => (float[N,4] y)", "'x' has the shape"),
+        ("(float[N,4] x, float z) => (float[N,4] y)", "its inputs are"),
+        ("(double[N,4] x) => (double[N,4] y)", "tensor.double."),
+        ("(float[N,4] x) => (float[3,4] y)", "declared as"),
+    ],
+)
+def test_a_changed_interface(header, message):
+    models = [parse(f"{each} {{ y = Neg(x) }}") for each in ("(float[N,4] x) => (float[N,4] y)", header)]
+    with pytest.raises(fnopt.VerificationError, match=message):
+        fnopt.verify_models(*models)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+import fnopt
+from fnopt.model.load import load
+from fnopt.verify.inputs import sample_feeds
+from tests.support import parse
+
+TEXT = """(int64[batch,sequence] ids, int64[batch,sequence] attention_mask, int64[batch] lengths) => (float[?,?,?] y) {
+    flat = Identity(ids)  y = Gather(table, flat) }"""
+
+
+def first_group(model):
+    return next(sample_feeds(load(model).to_model()))
+
+
+def test_ids_masks_and_lengths_make_sense_and_are_always_the_same():
+    feeds = first_group(parse(TEXT, table=(5, 2)))
+    assert all(len({feed["ids"].shape[axis] for feed in feeds}) >= 2 for axis in (0, 1))
+    assert set(np.concatenate([feed["ids"].ravel() for feed in feeds])) == set(range(5))
+    ends = {(row[0], row[-1], row.any()) for feed in feeds for row in feed["attention_mask"]}
+    assert ends == {(1, 0, True), (0, 1, True), (0, 0, False), (1, 1, True)}
+    assert all(0 < feed["lengths"].min() <= feed["lengths"].max() == feed["ids"].shape[1] for feed in feeds)
+    np.testing.assert_equal(feeds, first_group(parse(TEXT, table=(5, 2))))
+
+
+def test_a_mask_is_as_long_as_the_past_and_the_present_together():
+    text = """(float[B,S] x, float[B,T] mask, float[B,P] past) => (float[?,?] y) {
+        all = Concat<axis=1>(past, x)  y = Mul(all, mask) }"""
+    for feed in first_group(parse(text)):
+        assert feed["mask"].shape[1] == feed["x"].shape[1] + feed["past"].shape[1] > feed["x"].shape[1]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        parse(
+            "(float[N,1,H,W] x) => (float[?,?,?,?] y) { a = Conv<strides=[4,4]>(x, w)  y = Conv(a, w) }", w=(1, 1, 9, 9)
+        ),
+        parse("(float[N,1,L] x) => (float[?,?,?] y) { y = Conv(x, w) }", w=(1, 1, 400)),
+        parse("(float[N,1,H,W] x) => (float[?,?] y) { f = Flatten(x)  y = MatMul(f, w) }", w=(224 * 224, 1)),
+        parse("(float[N] x) => (float[N] y) { a = Log(x)  b = Neg(a)  y = Sqrt(b) }"),
+        parse("(float[N,4] x, int64[1] k) => (float[?,?] y) { y, i = TopK(x, k) }"),
+    ],
+)
+def test_inputs_are_found_for_windows_and_narrow_domains(model):
+    verification = fnopt.optimize(model).report.verification
+    assert verification.outcome == "verified"
+    assert verification.inputs_compared >= 2
