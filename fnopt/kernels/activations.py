@@ -13,6 +13,7 @@ from fnopt.model.weights import Array
 
 _BLOCK = 1 << 15
 """So many elements and their temporaries stay in the cache."""
+_LONGEST_HALF_SUM = 2048
 
 # erf(x) = x * p(x * x) / q(x * x) to float32's precision on [-4, 4]. The coefficients are those that Eigen uses.
 _ERF_P = (
@@ -99,11 +100,14 @@ def _along_axis(function: Callable[[Array, int], Array], data: Array, axis: int,
     """Before opset 13, all the axes from `axis` on count as one."""
     if not data.size:
         return data
-    rows = widened(data) if since >= 13 else widened(data).reshape(math.prod(data.shape[:axis]), -1)
-    return function(rows, axis if since >= 13 else 1).astype(data.dtype, copy=False).reshape(data.shape)
+    rows, axis = (data, axis) if since >= 13 else (data.reshape(math.prod(data.shape[:axis]), -1), 1)
+    return function(rows, axis).astype(data.dtype, copy=False).reshape(data.shape)
 
 
 def _softmax(data: Array, axis: int) -> Array:
+    # Its definition rounds at each step, which float16 can afford as long as the sum stays small.
+    if data.dtype != np.float16 or data.shape[axis] > _LONGEST_HALF_SUM:
+        data = widened(data)
     result = data - data.max(axis, keepdims=True)
     np.exp(result, out=result)
     result /= result.sum(axis, keepdims=True)
@@ -111,7 +115,7 @@ def _softmax(data: Array, axis: int) -> Array:
 
 
 def _log_softmax(data: Array, axis: int) -> Array:
-    shifted = data - data.max(axis, keepdims=True)
+    shifted = widened(data) - data.max(axis, keepdims=True)
     # The largest term is 1, next to which the others would be rounded away.
     others = np.exp(shifted)
     np.put_along_axis(others, shifted.argmax(axis, keepdims=True), 0, axis)

@@ -18,6 +18,8 @@ def deviation(node: Node) -> str | None:
             return "ONNX Runtime makes the result too short where the stride is wider than the kernel"
         case "ConvInteger" if node.input(3).shape not in (None, (), (1,)):
             return "ONNX Runtime refuses a zero point for each channel"
+        case "Expand" if 0 in (node.output.shape or ()):
+            return "ONNX Runtime's optimizer drops an Expand that empties a tensor"
         case "MaxUnpool" if len(attrs["kernel_shape"]) > 3:
             return "ONNX Runtime refuses more than three spatial axes"
         case "ReduceMax" | "ReduceMin" if node.output.dtype == ir.DataType.BOOL and 0 in (node.inputs[0].shape or ()):

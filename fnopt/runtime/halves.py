@@ -13,7 +13,7 @@ from fnopt.kernels.table import widened
 from fnopt.runtime.program import Step
 
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Pow", "Neg", "Sqrt", "Exp", "Log", "Tanh", "Erf", "Sigmoid"}
-_ARITHMETIC |= {"MatMul", "ReduceMean", "ReduceSum", "Softmax"}
+_ARITHMETIC |= {"ReduceMean", "ReduceSum"}
 
 
 def in_single_precision(step: Step) -> Step:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from fnopt.graph.nodes import Value
 from fnopt.graph.operators import VIEWS
 from fnopt.model.stowage import declared_type
-from fnopt.verify.sizes import Guesser, Shapes
+from fnopt.verify.sizes import Guesser, Shapes, is_mask
 
 Feed = dict[str, Any]
 
@@ -71,7 +71,7 @@ class _Filler:
         name, rng = (value.name or "").lower(), self._rng
         if dtype == ir.DataType.STRING:
             return rng.choice(_WORDS, shape)
-        if "mask" in name and shape:
+        if is_mask(value) and shape:
             return self._mask(shape)
         if dtype == ir.DataType.BOOL:
             return rng.random(shape) < 0.5 if np.prod(shape) > 1 else np.full(shape, self._index % 2 == 0)

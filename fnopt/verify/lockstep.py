@@ -48,6 +48,7 @@ class Lockstep:
         self._origins: dict[tuple[Value, int], Finding] = {}
         """For each of the candidate's values that differs on a feed, the first difference that it comes from."""
         self._rng = np.random.default_rng(0)
+        self._noise = self._rng.uniform(-1, 1, 1 << 16).astype(np.float32)  # drawing anew would take most of the time
         self._reference_steps = zip(self.reference.advance(), self._noisy.advance(), strict=False)
         self._held: dict[str, tuple[Column, Column]] = {}
 
@@ -116,9 +117,10 @@ class Lockstep:
         if not (isinstance(value, np.ndarray) and is_inexact(value.dtype) and value.dtype.itemsize > 1):
             return value
         reach = epsilon(value.dtype) * (_NOISE_ULPS if value.dtype.itemsize > 2 else 1)
-        noisy = (value * (1 + self._rng.uniform(-reach, reach, value.shape))).astype(value.dtype)
+        start = self._rng.integers(len(self._noise) // 2)
+        change = np.resize(self._noise[start : start + value.size], value.shape) * np.float32(reach)
         # Whole numbers, masks and the like are exact however they are computed.
-        return np.where(value == np.round(value), value, noisy)
+        return np.where(value == np.rint(value), value, (value + value * change).astype(value.dtype, copy=False))
 
 
 _EXACT_OPS = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -16,6 +16,8 @@ from fnopt.graph.unpack import Promises, Unit
 
 MOST_ELEMENTS, MOST_FIXED_ELEMENTS = 1 << 22, 1 << 28
 """No generated input is larger, if its shape is dynamic and if it is fixed."""
+_MOST_TOKENS = 1024
+"""The memory that attention takes grows with the square."""
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -26,9 +28,12 @@ class _Plan:
     lengths: tuple[int, ...]
     step: int
     """How far apart two different dynamic dimensions are, so that a model that mixes them up shows it."""
+    masks_span_all: bool = False
+    """Whether a mask with a length of its own is as long as the others together, as it is with a cache of keys."""
 
 
 _PLANS = (
+    _Plan((3, 1, 2), (11, 6, 8), 1, masks_span_all=True),
     _Plan((3, 1, 2), (11, 6, 8), 1),
     _Plan((3, 1, 2), (12, 6, 8), 0),
     _Plan((1, 1, 1), (12, 6, 8), 0),
@@ -63,7 +68,7 @@ class Guesser:
         """Groups of shapes for all the inputs, the smallest group first."""
         seen = []
         for plan in _PLANS:
-            group = [self._shapes(*sizes, plan.step) for sizes in zip(plan.batches, plan.lengths, strict=True)]
+            group = [self._shapes(*sizes, plan) for sizes in zip(plan.batches, plan.lengths, strict=True)]
             usable = [shapes for shapes in group if shapes is not None]
             if usable and sum(map(math.prod, usable[0].values())) > 1 << 16:  # such as images: two small batches do
                 usable = [shapes for shapes in group[::-1][:2] if shapes is not None]
@@ -71,21 +76,28 @@ class Guesser:
                 seen.append(usable)
                 yield usable
 
-    def _shapes(self, batch: int, length: int, step: int) -> Shapes | None:
+    def _shapes(self, batch: int, length: int, plan: _Plan) -> Shapes | None:
         inputs = [value for value in self.unit.graph.inputs if not (value.origin and value.origin.is_initializer())]
         chosen: dict[Atom, int] = {}
         for value in inputs:
             for axis, dim in enumerate(value.shape or ()):
                 for atom in atoms_of(_solved(dim)):
                     # A later one is longer, as a total is than its parts.
-                    chosen.setdefault(atom, batch if _is_batch(value, axis) else length + step * len(chosen))
+                    chosen.setdefault(atom, batch if _is_batch(value, axis) else length + plan.step * len(chosen))
+        if plan.masks_span_all:
+            others = _lengths(value for value in inputs if not is_mask(value))
+            for atom in _lengths(filter(is_mask, inputs)) - others if others else ():
+                chosen[atom] = sum(chosen[other] for other in others)
         shapes = {value.name or "": self._shape(value, chosen, batch, length) for value in inputs}
         is_fixed = {value.name: value.shape is not None and not any(map(atoms_of, value.shape)) for value in inputs}
         fits = all(
             min(dims, default=0) >= 0 and math.prod(dims) <= (MOST_FIXED_ELEMENTS if is_fixed[name] else MOST_ELEMENTS)
             for name, dims in shapes.items()
         )
-        return shapes if fits else None
+        is_long_text = length > _MOST_TOKENS and any(
+            value.dtype and value.dtype.is_integer() and length in shapes[value.name or ""] for value in inputs
+        )
+        return shapes if fits and not is_long_text else None
 
     def _shape(self, value: Value, chosen: Mapping[Atom, int], batch: int, length: int) -> tuple[int, ...]:
         if value.shape is None:  # an unknown rank, or the elements of a sequence
@@ -111,6 +123,15 @@ def _solved(dim: Dim) -> Dim:
             term = term * _solved(dim.ring.atoms[number].dim)
         total = total + term
     return total
+
+
+def is_mask(value: Value) -> bool:
+    return "mask" in (value.name or "").lower()
+
+
+def _lengths(values: Iterable[Value]) -> set[Atom]:
+    dims = (dim for value in values for axis, dim in enumerate(value.shape or ()) if not _is_batch(value, axis))
+    return {atom for dim in dims for atom in atoms_of(_solved(dim))}
 
 
 def _is_batch(value: Value, axis: int) -> bool:

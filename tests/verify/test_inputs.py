@@ -31,6 +31,12 @@ def test_a_mask_is_as_long_as_the_past_and_the_present_together():
         assert feed["mask"].shape[1] == feed["x"].shape[1] + feed["past"].shape[1] > feed["x"].shape[1]
 
 
+def test_a_mask_with_a_length_of_its_own_is_first_tried_as_long_as_all_the_others():
+    text = "(float[B,S] x, float[B,T] mask, float[B,P] past) => (float[?,?] y) { y = Neg(mask) }"
+    for feed in first_group(parse(text)):
+        assert feed["mask"].shape[1] == feed["x"].shape[1] + feed["past"].shape[1]
+
+
 @pytest.mark.parametrize(
     "model",
     [

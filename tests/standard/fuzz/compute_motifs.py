@@ -232,6 +232,18 @@ def normalizations(b):
     affine(b, b.op("Cast", y, to=10) if is_upcast else y, -1)
 
 
+def softmaxes(b):
+    x = b.input([b.choose("N", 2), b.choose("M", 3), 4], a_float_type(b))
+    axes = [b.choose(1, 2)]
+    shifted = b.op("Sub", x, b.op("ReduceMax", x, axes=axes))
+    power = b.op("Exp", shifted, rounds=True)
+    total = b.op("ReduceSum", power, axes=axes if b.chance(0.8) else [0], rounds=True)
+    if b.chance(0.5):
+        b.op("Div", power, total)
+    else:
+        b.op("Sub", shifted, b.op("Log", total))
+
+
 def rotate(b, x, length_axis):
     """Rotary embedding of a tensor whose last size is 8."""
     dims = [b.choose(1, 1, "N"), 1, 1, 4]
@@ -385,4 +397,5 @@ MOTIFS = (
     clips,
     duplicates,
     *(constant_expressions, convolutions, pools, matmuls, activations, normalizations, attention) * 2,
+    softmaxes,
 )
