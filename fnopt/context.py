@@ -13,6 +13,8 @@ from fnopt.errors import UsageError
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from fnopt.runtime.host import HostKernel
+
 JIT_LEVELS = (0, 1, 2)
 
 
@@ -29,6 +31,8 @@ class PassContext:
     """Names of nodes that must survive although no output needs them. A pass that renames one edits this list."""
     host_ops: frozenset[tuple[str, str]] = frozenset()
     """The operators, by domain and type, that host kernels override. They need not mean what ONNX says."""
+    trusted_kernels: Mapping[tuple[str, str], HostKernel] = field(default_factory=dict)
+    """Those of the host kernels whose declared types and shapes the pass may rely on."""
     rule_hits: Counter[str] = field(default_factory=Counter)
     """Filled by the pass: how often each of its rewrites fired."""
     notes: list[str] = field(default_factory=list)

@@ -40,5 +40,6 @@ def compile(
         sessions = Sessions(devices, jit_level)
     elif others := [device for device in devices if device not in ("cpu", "cpu:0")]:
         raise UsageError(f"jit_level=0 interprets on the CPU, and cannot use {listing(others)}")
+    keywords.setdefault("trust_host_kernels", True)  # as each of their results is checked against what they declare
     result = optimize(model, devices=devices, jit_level=jit_level, host_kernels=kernels.values(), **keywords)
     return CompiledExecutable(Setting(result.model, kernels, sessions, result.control_rets), result.report)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -40,6 +41,7 @@ def optimize(
     jit_level: int = 2,
     control_rets: Sequence[str] = (),
     host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
+    trust_host_kernels: bool = False,
     verify: bool = True,
     feeds: Feeds | None = None,
     rtol: float | None = None,
@@ -58,7 +60,8 @@ def optimize(
     if strict and not verify:
         raise UsageError("strict demands a verification, which is turned off")
     kernels = gather_host_kernels(host_kernels)
-    context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(kernels))
+    trusted = kernels if trust_host_kernels else {}
+    context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(kernels), trusted)
     chosen = None if outputs is None else names(outputs)
     changes = Changes(input_shapes or {}, dims or {}, chosen, freeze_defaults, opset, exact_opset)
     verifier = Verifier.of(feeds, rtol, atol, strict, kernels) if verify else None
@@ -150,5 +153,4 @@ class _Job:
             return prepare(self.source.to_model(), changes, self.context.control_rets, [])
 
     def _fresh_context(self) -> PassContext:
-        given = self.context
-        return PassContext(given.devices, given.jit_level, given.options, given.control_rets, given.host_ops)
+        return dataclasses.replace(self.context, rule_hits=Counter(), notes=[])

@@ -15,10 +15,32 @@ from fnopt.graph.dims import Dim, Expr
 from fnopt.graph.inference.table import Fact
 from fnopt.graph.nodes import ABSENT, Node
 from fnopt.graph.sizes import Sizes
-from fnopt.runtime.host import HostKernel, TensorSpec
-from fnopt.runtime.values import read_only
+from fnopt.runtime.host import HostKernel, Operator, TensorSpec
+from fnopt.runtime.values import constant_array, read_only
 
 _Layout = tuple[np.dtype[Any], tuple[int, ...]] | None
+
+
+class HostCalls(dict[Node, "HostCall"]):
+    """Those of one working graph, made as inference comes to them."""
+
+    def __init__(self, kernels: Mapping[Operator, HostKernel], sizes: Sizes) -> None:
+        self._kernels, self._sizes = kernels, sizes
+
+    def declare(self, node: Node) -> list[Fact]:
+        kernel = self._kernels.get((node.domain, node.op_type))
+        if kernel is None:
+            return []
+        if node not in self:
+            self[node] = HostCall(kernel, node, _constant_inputs(node, kernel))
+        return self[node].facts(self._sizes)
+
+    def declare_if_ready(self, node: Node) -> list[Fact]:
+        """For a pass, which may yet fold the inputs that must be constant."""
+        try:
+            return self.declare(node)
+        except CompileError:
+            return []
 
 
 class HostCall:
@@ -107,6 +129,16 @@ class HostCall:
                     f"past its bound of {bound}"
                 )
         return np.asarray(read_only(array))  # the kernel may have kept it
+
+
+def _constant_inputs(node: Node, kernel: HostKernel) -> dict[int, Any]:
+    constants = {}
+    for index in kernel.constant_inputs:
+        if (value := node.input(index)).tensor is not None:
+            constants[index] = constant_array(value.tensor)
+        elif value is not ABSENT:
+            raise CompileError(f"the host kernel of {node.describe()} needs its input {value.name!r} to be a constant")
+    return constants
 
 
 def _plain(attribute: ir.Attr) -> Any:

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from fnopt.errors import CompileError
 from fnopt.graph import functions
 from fnopt.graph.inference import Inference
-from fnopt.graph.inference.table import Fact
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.unpack import Unit
 from fnopt.kernels import find_kernel
@@ -22,7 +21,7 @@ from fnopt.runtime.control import CONTROL_FLOW, control_kernel
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.halves import in_single_precision
 from fnopt.runtime.host import HostKernel, Operator
-from fnopt.runtime.host_call import HostCall
+from fnopt.runtime.host_call import HostCalls
 from fnopt.runtime.interface import type_name
 from fnopt.runtime.placement import Placement
 from fnopt.runtime.program import Program, Step
@@ -59,8 +58,8 @@ class Interpreter:
             inputs_are_constants=model.ir_version < 4,
             sparse_is_constant=True,
         )
-        self.inference = Inference(self.unit, declare=self._declare)
-        self._calls: dict[Node, HostCall] = {}
+        self._calls = HostCalls(setting.host_kernels, self.unit.sizes)
+        self.inference = Inference(self.unit, declare=self._calls.declare)
 
     def derive_shapes(self) -> None:
         self.inference.bind_inputs()
@@ -99,23 +98,6 @@ class Interpreter:
 
     def host_call(self, node: Node) -> Kernel:
         return self._calls[node]
-
-    def _declare(self, node: Node) -> list[Fact]:
-        kernel = self.setting.host_kernels.get((node.domain, node.op_type))
-        if kernel is None:
-            return []
-        if node not in self._calls:
-            self._calls[node] = HostCall(kernel, node, self._constant_inputs(node, kernel))
-        return self._calls[node].facts(self.unit.sizes)
-
-    def _constant_inputs(self, node: Node, kernel: HostKernel) -> dict[int, Any]:
-        wanted = {index: value for index in kernel.constant_inputs if (value := node.input(index)) is not ABSENT}
-        for value in wanted.values():
-            if value.tensor is None:
-                raise CompileError(
-                    f"the host kernel of {node.describe()} needs its input {value.name!r} to be a constant"
-                )
-        return {index: self.setting.weights.array(value) for index, value in wanted.items()}
 
     def _function_kernel(self, call: Node, callee: ir.Function) -> Kernel:
         """For a function that could not be inlined, as when it has an opset of its own."""

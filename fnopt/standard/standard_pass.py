@@ -15,6 +15,7 @@ from fnopt.graph.unpack import Promises, Unit
 from fnopt.kernels.signature import signature
 from fnopt.model.memory import collection_paused
 from fnopt.model.stowage import names_used_in_training
+from fnopt.runtime.host_call import HostCalls
 from fnopt.standard import duplicates
 from fnopt.standard.budget import Budget
 from fnopt.standard.driver import Driver
@@ -95,8 +96,9 @@ class _Run:
                 del model.functions[identifier]
 
     def _optimize(self, unit: Unit, *, is_function: bool) -> ir.Graph:
+        calls = HostCalls(self._context.trusted_kernels, unit.sizes)
         driver = Driver(
-            Inference(unit, typed_inputs=not is_function),
+            Inference(unit, typed_inputs=not is_function, declare=calls.declare_if_ready),
             self._rules,
             self._budget,
             exact_before_quantizers=not self._options.requantize,

@@ -38,7 +38,7 @@ def _complaint(skeleton: Skeleton, full_check: bool) -> str | None:
             entry.value = f"#{entry.value}"  # the checker's sign for data that is in memory
     try:
         onnx.checker.check_model(skeleton.proto, full_check=full_check)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         return summary(error)
     return None
 

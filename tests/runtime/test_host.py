@@ -131,3 +131,10 @@ def test_an_installed_extension_supplies_kernels_and_can_be_skipped(plugin_site,
     assert "FNOPT_SKIP_EXTENSIONS=doubling skips it" in cli("run", path).stderr
     monkeypatch.setenv("FNOPT_SKIP_EXTENSIONS", "doubling")
     assert "nothing implements" in cli("run", path).stderr
+
+
+def test_the_pass_relies_on_declared_shapes_only_where_they_are_checked():
+    model = parse("(float[2,3] x) => (int64[2] y) { t = local.Twice(x)  y = Shape(t) }")
+    kernel = fnopt.host_kernel("local", "Twice")(lambda x: x * 2)
+    assert "Shape" not in fnopt.compile(model, host_kernels=[kernel]).report.after.operators
+    assert "Shape" in fnopt.optimize(model, host_kernels=[kernel]).report.after.operators

@@ -167,3 +167,9 @@ def test_a_changed_interface(header, message):
     models = [parse(f"{each} {{ y = Neg(x) }}") for each in ("(float[N,4] x) => (float[N,4] y)", header)]
     with pytest.raises(fnopt.VerificationError, match=message):
         fnopt.verify_models(*models)
+
+
+def test_a_cast_to_no_type_is_a_mismatch():
+    text = "(float[2] x) => (float[2] y) {{ t = Cast<to={}>(x)  y = Neg(t) }}"
+    with pytest.raises(fnopt.VerificationError, match="not well formed"):
+        fnopt.verify_models(parse(text.format(1)), parse(text.format(0)))
