@@ -1,6 +1,7 @@
 """ONNX's own suite, through the standard backend API, and through the interpreter."""
 
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,12 @@ import fnopt
 import fnopt.backend
 from tests.node_cases import node_cases
 
-KNOWN_FAILURES = set(re.findall(r"`(test_\w+)`", (Path(__file__).parents[1] / "docs/running.md").read_text("utf-8")))
+
+def known_failures(backend_name):
+    """The patterns in the table of the docs."""
+    page = (Path(__file__).parents[1] / "docs/running.md").read_text("utf-8")
+    rows = re.findall(rf"^\| (`test_.*) \| (?:both|{backend_name}) \|", page, re.MULTILINE)
+    return re.findall("`(.*?)`", " ".join(rows))
 
 
 class InterpreterBackend(fnopt.backend.FnoptBackend):
@@ -22,22 +28,23 @@ class InterpreterBackend(fnopt.backend.FnoptBackend):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("backend", [fnopt.backend, InterpreterBackend], ids=["compile", "interpreter"])
-def test_onnxs_suite_passes_but_for_what_the_docs_list(backend):
+@pytest.mark.parametrize(
+    ("backend_name", "backend"), [("compile", fnopt.backend), ("the interpreter", InterpreterBackend)]
+)
+def test_onnxs_suite_passes_but_for_what_the_docs_list(backend_name, backend):
     node_cases()
     suites = onnx.backend.test.BackendTest(backend, __name__).test_cases
     failures, count = {}, 0
-    for name, suite in suites.items():
-        for test in (
-            each for each in vars(suite) if each.endswith("_cpu") and "RealModel" not in name
-        ):  # those download
+    del suites["OnnxBackendRealModelTest"]  # it downloads
+    for suite in suites.values():
+        for test in (each for each in vars(suite) if each.endswith("_cpu")):
             count += 1
             try:
                 getattr(suite(test), test)()
             except Exception as error:
                 failures[test.removesuffix("_cpu")] = " ".join(str(error).split())[:200]
     assert count >= len(node_cases())
-    unexpected = failures.keys() - KNOWN_FAILURES
+    unexpected = [name for name in failures if not any(fnmatch(name, each) for each in known_failures(backend_name))]
     assert not unexpected, "\n".join(f"{name}: {failures[name]}" for name in sorted(unexpected))
 
 
