@@ -132,6 +132,8 @@ class _Comparison:
             if difference.description:
                 origin = lockstep.origin_of(name, index)
                 return self._mismatch(name, difference, origin, feeds[index])
+            if hidden := lockstep.rounded_away.get(index):
+                return self._mismatch(hidden.tensor, hidden.difference, None, feeds[index])
             self._was_amplified |= bool(doubts[index][1].description)
         self._blind_at = self._blind_at or lockstep.blind_at
         return None

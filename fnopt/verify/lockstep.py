@@ -2,7 +2,7 @@
 
 The two models run in step. Wherever they compute a tensor of one name and agree on it, the candidate goes on from the
 reference's value, so rounding cannot build up. Where they disagree the candidate keeps its own, as a pass may give an
-old name a new meaning; that is a fault only if the difference reaches an output.
+old name a new meaning; that is a fault only if the difference reaches an output, or a rounding.
 
 A third run, of the reference with noise in each result's last bits, shows how far rounding alone can move a tensor.
 """
@@ -45,6 +45,8 @@ class Lockstep:
         self.candidate = pair.run(feeds, of_reference=False)
         self.blind_at: str | None = None
         """A tensor that rounding alone moves so far that nothing can be said of it."""
+        self.rounded_away: dict[int, Finding] = {}
+        """By feed, a difference that a rounding happened to hide, and would not on other inputs."""
         self._origins: dict[tuple[Value, int], Finding] = {}
         """For each of the candidate's values that differs on a feed, the first difference that it comes from."""
         self._rng = np.random.default_rng(0)
@@ -76,11 +78,17 @@ class Lockstep:
             if held is not None and (expected := held[0][index]) is not UNKNOWN:
                 difference = self._unexplained(value, own[index], expected, held[1][index], is_suspect=bool(origin))
                 if difference is None:
+                    if origin is not None and self._only_rounds_it_away(step):
+                        self.rounded_away.setdefault(index, origin)
                     own[index], origin = expected, None
                 elif origin is None:
                     origin = Finding(value.name or "", step.describe(), difference, order)
             if origin is not None:
                 self._origins[value, index] = origin
+
+    def _only_rounds_it_away(self, step: Step) -> bool:
+        is_rounding = isinstance(step.subject, Node) and step.subject.op_type in ("Ceil", "Floor", "Round")
+        return is_rounding and step.inputs[0].name in self._names
 
     def _unexplained(self, value: Value, actual: Any, expected: Any, noisy: Any, is_suspect: bool) -> Difference | None:
         if actual is UNKNOWN:

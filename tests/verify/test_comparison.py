@@ -110,6 +110,12 @@ def test_amplified_rounding_is_no_mismatch_but_a_fault_before_it_is(amplifier):
     assert verdict(first, second, constants=CONSTANTS, rtol=1e-3).outcome == "mismatch"
 
 
+def test_a_fault_that_a_rounding_happens_to_hide_is_found():
+    tail = "u = Mul(t, big)  s = Sin(u)  g = Sigmoid(x)  h = Mul(g, {})  c = Ceil(h)  y = Add(s, c)"
+    first, second = (f"{start}  {tail}" for start in ROUNDS_DIFFERENTLY)
+    assert verdict(first.format("third"), second.format("near"), constants=CONSTANTS).tensor == "h"
+
+
 def test_amplified_rounding_with_no_name_in_common_is_not_verifiable():
     found = verdict(
         "t = Div(x, three)  u = Mul(t, big)  y = Sin(u)",
