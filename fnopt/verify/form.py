@@ -22,7 +22,11 @@ def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
             return "its nodes are not sorted"
     except (ModelError, ir.serde.SerdeError) as error:
         return str(error if isinstance(error, ModelError) else summary(error.__cause__ or error))
-    for full_check in (True, False):
+    # Before opset 11, onnx wants an If's branches to agree in shape, and may see only in the result that they do not.
+    has_old_if = candidate.opset_imports.get("", 11) < 11 and any(
+        n.op_type == "If" for g in parts.graphs for n in g.node
+    )
+    for full_check in (False,) if has_old_if else (True, False):
         complaint = _complaint(skeleton, full_check)
         if complaint is None or _complaint(Skeleton.of(reference), full_check) is None:
             return complaint

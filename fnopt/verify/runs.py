@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from fnopt.errors import summary
@@ -17,6 +18,8 @@ from fnopt.runtime.program import Step
 from fnopt.runtime.values import constant_array, read_only
 from fnopt.verify.inputs import Feed
 from fnopt.verify.nodewise import Nodewise, NoKernelError
+
+_WORTH_SHARING = 1 << 20
 
 
 class _Unknown:
@@ -86,7 +89,7 @@ class Run:
         rows: list[Sequence[Any]] = [(UNKNOWN,) * len(step.outputs)] * self._count
         errors: dict[int, Exception] = {}
         previous, done = None, 0
-        for index in self.live:
+        for index in () if self._multiply_at_once(step, columns, rows) else self.live:
             arguments = [column[index] for column in columns]
             try:
                 # What does not depend on the feed, such as a transposed weight, is computed once.
@@ -108,6 +111,23 @@ class Run:
             self.failures[index] = f"{step.describe()} failed: {_cause(failure)}"
         for place, value in enumerate(step.outputs):
             self.values[value] = [row[place] for row in rows]
+
+    def _multiply_at_once(self, step: Step, columns: list[Column], rows: list[Sequence[Any]]) -> bool:
+        """With a few rows, a product costs what reading its weight does. So one product serves all the feeds."""
+        weight = step.inputs[-1] if isinstance(step.subject, Node) and step.subject.op == "MatMul" else ABSENT
+        if weight.tensor is None or len(weight.tensor.shape) != 2 or weight.nbytes < _WORTH_SHARING:
+            return False
+        matrix, operands = columns[1][0], [columns[0][index] for index in self.live]
+        if not all(
+            isinstance(a, np.ndarray) and (a.dtype, a.shape[-1:]) == (matrix.dtype, matrix.shape[:1]) for a in operands
+        ):
+            return False
+        flat = [operand.reshape(-1, len(matrix)) for operand in operands]
+        (product,) = step.kernel(np.concatenate(flat), matrix)
+        parts = np.split(product, np.cumsum([len(each) for each in flat[:-1]], dtype=int))
+        for index, operand, part in zip(self.live, operands, parts, strict=True):
+            rows[index] = (part.reshape(*operand.shape[:-1], matrix.shape[1]),)
+        return True
 
     def _without_kernel(self, node: Node, step: Step, arguments: list[Any], index: int) -> Sequence[Any] | None:
         self.missing[node] = None

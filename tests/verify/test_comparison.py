@@ -31,7 +31,7 @@ def test_the_traps_raise_no_false_alarm(path):
 def test_random_graphs_raise_no_false_alarm():
     outcomes = [
         fnopt.optimize(graph[1]).report.verification.outcome
-        for seed in range(400)
+        for seed in (*range(400), 2921)
         if (graph := random_graph(random.Random(seed)))[2]
     ]
     assert outcomes.count("verified") > 0.8 * len(outcomes)
@@ -179,3 +179,14 @@ def test_a_cast_to_no_type_is_a_mismatch():
     text = "(float[2] x) => (float[2] y) {{ t = Cast<to={}>(x)  y = Neg(t) }}"
     with pytest.raises(fnopt.VerificationError, match="not well formed"):
         fnopt.verify_models(parse(text.format(1)), parse(text.format(0)))
+
+
+def test_a_large_product_is_judged_on_each_feed():
+    weight = np.random.default_rng(0).standard_normal((512, 513), f32)
+    header, constants = (
+        "(float[N,S,512] x) => (float[?,?,?] y)",
+        {"w": weight, "t": weight.T, "off": weight * f32(1.01)},
+    )
+    plain = "y = MatMul(x, w)"
+    assert verdict(plain, "v = Transpose(t)  y = MatMul(x, v)", header, constants=constants).outcome == "verified"
+    assert verdict(plain, "y = MatMul(x, off)", header, constants=constants).outcome == "mismatch"
