@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,6 +43,7 @@ class Interface:
         self.outputs = [NodeArg.of(value) for value in graph.origin.outputs]
         self._required = [arg.name for arg in self.inputs if not arg.type.startswith("optional")]
         self._places = {arg.name: place for place, arg in enumerate(self.outputs)}
+        self._takes_as_it_is = functools.lru_cache(maxsize=1024)(self._check_layout)
 
     def output_places(self, names: Sequence[str] | None) -> Sequence[int]:
         if isinstance(names, str):
@@ -62,7 +64,15 @@ class Interface:
             )
         if missing := [name for name in self._required if name not in feed]:
             raise InputError(f"the input {listing(missing)} is missing; what came is {listing(feed)}")
-        return {name: _checked(name, value, self._types[name]) for name, value in feed.items()}
+        return {
+            name: read_only(value)
+            if type(value) is np.ndarray and self._takes_as_it_is(name, value.dtype, value.shape)
+            else _checked(name, value, self._types[name])
+            for name, value in feed.items()
+        }
+
+    def _check_layout(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+        return bool(_checked(name, np.broadcast_to(np.zeros((), dtype), shape), self._types[name]).dtype == dtype)
 
 
 def type_name(proto: onnx.TypeProto) -> str:
@@ -100,9 +110,11 @@ def _checked_tensor(name: str, value: Any, wanted: onnx.TypeProto.Tensor, has_sh
         array = np.asarray(value)
         if array.dtype == f"V{dtype.itemsize}":  # how an .npz file gives back the types that NumPy lacks
             array = array.view(dtype)
+        elif not hasattr(value, "dtype") and (array.dtype.kind == "i" or not array.size):
+            array = np.array(value, dtype)  # which refuses an integer that does not fit
         elif array.dtype.kind == "U" or not hasattr(value, "dtype"):
-            array = array.astype(dtype, casting="same_kind" if array.size and array.dtype.kind != "i" else "unsafe")
-    except (TypeError, ValueError):
+            array = array.astype(dtype, casting="same_kind")
+    except (TypeError, ValueError, OverflowError):
         array = np.empty(0, "V1")
     if array.dtype != dtype:
         raise InputError(f"the input {name!r} must be {dtype}, not {getattr(value, 'dtype', type(value).__name__)}")

@@ -179,3 +179,10 @@ def test_shape_size_bytes(arguments, size):
 def test_what_has_no_fixed_size(arguments):
     with pytest.raises(fnopt.UsageError, match="no fixed size"):
         fnopt.shape_size_bytes(*arguments)
+
+
+def test_a_python_integer_that_does_not_fit_is_refused():
+    executable = fnopt.InterpreterExecutable(parse("(uint8[1] x) => (uint8[1] y) { y = Identity(x) }"))
+    assert executable.run(None, {"x": [255]})[0].tolist() == [255]
+    with pytest.raises(fnopt.InputError, match="must be uint8"):
+        executable.run(None, {"x": [300]})
