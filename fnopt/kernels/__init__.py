@@ -38,7 +38,7 @@ def find_kernel(op: str, opset: int, attributes: Mapping[str, Any], output_count
     keywords.pop("consumed_inputs", None)  # a hint on memory, in the first opsets
     if "broadcast" in known.attributes and op != "Gemm":
         function = functools.partial(arithmetic.broadcast_by_axis, function)
-    facts = {"since": known.since, "output_count": output_count}
+    facts = {"since": known.since, "output_count": output_count, "state": {}}
     keywords |= {name: facts[name] for name in EXTRAS.get(op, ())}
 
     def run(*inputs: Any) -> Sequence[Any]:

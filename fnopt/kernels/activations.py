@@ -117,8 +117,8 @@ def _softmax(data: Array, axis: int) -> Array:
 def _log_softmax(data: Array, axis: int) -> Array:
     shifted = widened(data) - data.max(axis, keepdims=True)
     # The largest term is 1, next to which the others would be rounded away.
-    others = np.exp(shifted)
-    np.put_along_axis(others, shifted.argmax(axis, keepdims=True), 0, axis)
+    others, largest = np.exp(shifted), shifted.argmax(axis, keepdims=True)
+    np.put_along_axis(others, largest, np.take_along_axis(others, largest, axis) - 1, axis)  # a NaN stays one
     shifted -= np.log1p(others.sum(axis, keepdims=True))
     return np.asarray(shifted)
 

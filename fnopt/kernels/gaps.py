@@ -58,11 +58,18 @@ def resize(*inputs: Any, since: int, **attributes: Any) -> Any:
     return tuple(_later("Resize", since, tuple(attributes.items()))(*given))
 
 
-@kernel("Dropout", "since", "output_count")
-def dropout(x: Array, *inputs: Any, since: int, output_count: int, **attributes: Any) -> tuple[Any, ...]:
-    if since >= 12:
-        return tuple(_later("Dropout", since, tuple(attributes.items()), output_count)(x, *inputs))
-    return x, np.ones(x.shape, bool if since >= 10 else x.dtype)
+@kernel("Dropout", "since", "state")
+def dropout(
+    x: Array, ratio: Any = None, training_mode: Any = None, *, since: int, state: dict[str, Any], **attributes: Any
+) -> tuple[Array, Array]:
+    """The first run draws what `onnx.reference` draws at every run. Later ones go on from there."""
+    if not training_mode:
+        return x, np.broadcast_to(np.ones((), bool if since >= 10 else x.dtype), x.shape)
+    seed, share = attributes.get("seed"), 0.5 if ratio is None else ratio.item()
+    if "generator" not in state:
+        state["generator"] = np.random.RandomState(None if seed is None else seed % 2**32)
+    kept = np.asarray(state["generator"].uniform(size=x.shape) >= share)
+    return np.asarray(x * kept / (1 - share), x.dtype), kept
 
 
 @kernel("Multinomial")

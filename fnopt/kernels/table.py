@@ -19,7 +19,7 @@ EXTRAS: dict[str, tuple[str, ...]] = {}
 
 
 def kernel(op: str, *extras: str) -> Callable[[_Function], _Function]:
-    """A kernel can ask for the `extras` "since", its operator's version, and "output_count"."""
+    """A kernel can ask for the `extras` "since" (its operator's version), "output_count" and "state" (per node)."""
 
     def register(function: _Function) -> _Function:
         KERNELS[op], EXTRAS[op] = function, extras

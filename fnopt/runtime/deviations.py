@@ -32,6 +32,8 @@ def deviation(node: Node) -> str | None:
             return "ONNX Runtime rounds the logarithm of a probability near 1 to zero"
         case "DFT" if not _is_power_of_two(_signal_length(node)):
             return "ONNX Runtime loses digits unless the length is a power of two"
+        case "Dropout" if "seed" in attrs and node.input(2) is not ABSENT and node.inputs[2].scalar() is not False:
+            return "ONNX Runtime draws other masks from a seed than ONNX's reference does"
         case "Attention":
             return _attention_deviation(node)
     return None

@@ -175,7 +175,7 @@ def peers_on_traps():
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--models", default="minilm,minilm-int8,piper,resnet50,gpt2,llama-deep")
+    parser.add_argument("--models", default="minilm,minilm-int8,piper,resnet50,llama-deep")
     parser.add_argument("--each", type=int, default=50)
     parser.add_argument("--traps", action="store_true")
     args = parser.parse_args()

@@ -117,3 +117,18 @@ def test_integer_products_are_exact_at_the_extremes(depth):
     a, b = np.full((2, depth), 255, np.uint8), np.full((depth, 3), -128, np.int8)
     (result,) = find_kernel("MatMulInteger", 10, {})(a, b, np.array(0, np.uint8), np.array(127, np.int8))
     np.testing.assert_array_equal(result, np.full((2, 3), -255 * 255 * depth, np.int32), strict=True)
+
+
+def test_an_infinity_spoils_its_whole_row_of_a_log_softmax():
+    with np.errstate(all="ignore"):
+        (result,) = find_kernel("LogSoftmax", 13, {})(np.float32([[1, np.inf, 2], [0, -np.inf, 0]]))
+    np.testing.assert_allclose(result, [[np.nan] * 3, [-np.log(2), -np.inf, -np.log(2)]], rtol=1e-6)
+
+
+def test_a_seeded_dropout_draws_anew_at_each_run_and_alike_at_each_level():
+    model = parse('(float[99] x, bool t) => (float[99] y) { y = Dropout<seed=3>(x, "", t) }')
+    feed = {"x": np.ones(99, np.float32), "t": np.array(True)}
+    executables = (fnopt.compile(model, jit_level=level) for level in (0, 2))
+    interpreted, compiled = ([each.run(None, feed)[0].tolist() for _ in range(2)] for each in executables)
+    assert interpreted == compiled
+    assert compiled[0] != compiled[1]

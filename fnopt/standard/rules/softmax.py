@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import onnx_ir as ir
-
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.nodes import Node, Value
+from fnopt.standard.matching import FUSED_TYPES
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
-
-_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
 
 
 @rule("Div", "Sub", stage=Stage.FUSE, rounds=True)
@@ -26,7 +23,7 @@ def fuse_softmax(node: Node, rewriter: Rewriter) -> Value | None:
     if not (total and power and shift and peak) or first is not (power if op == "Softmax" else shift).output:
         return None
     x, axis = shift.inputs[0], _kept_axis(total)
-    if peak.inputs[0] is not x or axis is None or axis != _kept_axis(peak) or x.dtype not in _TYPES:
+    if peak.inputs[0] is not x or axis is None or axis != _kept_axis(peak) or x.dtype not in FUSED_TYPES:
         return None
     # Before opset 13, these operators take all the axes from the given one on.
     return rewriter.add(op, x, axis=axis) if rewriter.opset >= 13 or axis + 1 == x.rank else None

@@ -64,6 +64,11 @@ def test_softmax_and_log_softmax():
     )  # it overflows where Softmax does not
 
 
+def test_log_softmax_in_float64_stays_as_onnx_runtime_would_turn_nan_into_numbers():
+    body = f"{SHIFTED}  t = ReduceSum(e, last)  l = Log(t)  y = Sub(s, l)"
+    assert_stays(parse(f"(double[N,2,4] x) => (double[N,2,4] y) {{ {body} }}", last=AXES["last"]))
+
+
 def test_hard_swish_and_hard_sigmoid():
     ramp = "a = Add(x, three)  b = Clip(a, zero, six)"
     assert_becomes(of_x(f"{ramp}  c = Mul(x, b)  y = Div(c, six)"), "HardSwish")
