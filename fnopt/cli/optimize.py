@@ -33,14 +33,7 @@ class _Command(click.Command):
     type=shared.PATH,
     help="The file or folder to write to.  [default: NAME.opt.onnx, beside SOURCE]",
 )
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    multiple=True,
-    metavar="NAME:SHAPE",
-    callback=parsing.parse_shapes,
-    help="Fix an input's shape, as in x:1,3,224,224 or x=1x3x224x224.",
-)
+@shared.fixing_shapes
 @click.option(
     "--dim",
     "dims",

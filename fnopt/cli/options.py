@@ -26,6 +26,15 @@ def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]
     return decorate
 
 
+fixing_shapes = click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME:SHAPE",
+    callback=parsing.parse_shapes,
+    help="Fix an input's shape, as in x:1,3,224,224 or x=1x3x224x224.",
+)
+
 choosing_the_pass = _all_of(
     click.option("--pass", "pass_name", metavar="NAME", help="The pass to run.  [default: $FNOPT_PASS, or standard]"),
     click.option(

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import fnopt
-from fnopt.cli import options, parsing
+from fnopt.cli import options
 from fnopt.cli.terminal import Progress, reporting_errors
 from fnopt.text import table
 
@@ -30,14 +30,7 @@ _MOST_PROFILE_ROWS = 25
     help="An .npz file of inputs, or an .npy file for one.  [default: generated]",
 )
 @click.option("-o", "--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs.")
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    multiple=True,
-    metavar="NAME:SHAPE",
-    callback=parsing.parse_shapes,
-    help="Fix an input's shape, for generated inputs too.",
-)
+@options.fixing_shapes
 @click.option(
     "--jit-level", type=click.IntRange(0, 2), default=2, help="0 interprets; 1 and 2 use ONNX Runtime.  [default: 2]"
 )

@@ -52,7 +52,7 @@ def view(b, x):
             shape=b.choose([0] * cut, list(x.shape[:cut])) + tail,
             allowzero=allowzero if -1 not in tail else None,
         )
-    source = b.pick(ranks=[x.rank]) if b.chance(0.15) else x
+    source = b.pick(ranks=[x.rank]) if b.chance(0.15) and x.rank < 5 else x
     head = [size_of(b, source, axis) for axis in range(cut)]
     if len(head) > 1 and b.chance(0.4):
         head = b.choose([head[1], head[0]], [b.op("Mul", head[0], head[1])]) + head[2:]
@@ -295,10 +295,14 @@ def sequences(b):
             helper.make_node("SequenceInsert", [start, y.name], [sequence]),
         ],
     )
+    # ONNX Runtime stacks parts of unequal shapes without complaint, and leaves the rest of the result uninitialized.
+    may_stack = makers[0].op_type != "SplitToSequence" or len(makers[0].input) == 1
     reader = b.choose(
         *[helper.make_node("SequenceAt", [sequence, index.name], [result])] * 2,
         helper.make_node("SequenceLength", [sequence], [result]),
-        helper.make_node("ConcatFromSequence", [sequence], [result], axis=b.choose(0, -1), new_axis=b.choose(0, 1)),
+        helper.make_node(
+            "ConcatFromSequence", [sequence], [result], axis=b.choose(0, -1), new_axis=b.choose(0, int(may_stack))
+        ),
     )
     b.sequence_ops([*makers, reader], [x, y, index, size], result)
 
