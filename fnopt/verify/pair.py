@@ -47,7 +47,9 @@ def _shaped_like(source: np.ndarray, declared: ir.Value | None) -> np.ndarray:
             for axis, d in enumerate(declared.shape)
         ]
         source = np.resize(source, dims)
-    return source.astype(declared.dtype.numpy()) if declared is not None and declared.dtype else source
+    if declared is None or not declared.dtype or declared.dtype.numpy() == source.dtype:
+        return source
+    return source.real.astype(declared.dtype.numpy())
 
 
 def _computed_names(nodes: list[Node]) -> set[str]:
