@@ -63,15 +63,18 @@ class _Comparison:
         self._missing: dict[str, None] = {}
         self._blind_at: str | None = None
         self._was_amplified = False
+        self._took_all = False
+        """Of the latest feeds. If not, the others barely fit its windows, and leave too few steps to show a fault."""
 
     @property
     def is_enough(self) -> bool:
-        return self.compared >= 2 and (self._substance > 0.6 or bool(self._missing))
+        return self.compared >= 2 and self._took_all and (self._substance > 0.6 or bool(self._missing))
 
     def on(self, feeds: list[Feed]) -> Verification | None:
         """A mismatch, if there is one on these feeds."""
         reference = self._pair.run(feeds, of_reference=True).finish()
         self._refusal = self._refusal or next(iter(reference.failures.values()), None)
+        self._took_all = not reference.failures
         if not reference.live:
             return None
         candidate = self._pair.run(feeds, of_reference=False, only=reference.live).finish()

@@ -53,3 +53,10 @@ def test_inputs_are_found_for_windows_and_narrow_domains(model):
     verification = fnopt.optimize(model).report.verification
     assert verification.outcome == "verified"
     assert verification.inputs_compared >= 2
+
+
+def test_sizes_that_barely_fit_the_windows_are_not_the_last_that_are_tried():
+    text = "(float[N,1,L] x) => (float[?,?,?] y) {{ c = Conv<strides=[200]>(x, w)  y = Softmax<axis={}>(c) }}"
+    right, wrong = (parse(text.format(axis), w=np.full((1, 1, 500), 0.01, np.float32)) for axis in (2, 1))
+    with pytest.raises(fnopt.VerificationError):
+        fnopt.verify_models(right, wrong)
