@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fnopt.kernels.layout import split
 from fnopt.kernels.table import KERNELS, kernel
 from fnopt.model.weights import Array
 
@@ -41,3 +42,12 @@ def erase(sequence: list[Array], position: Array | None = None) -> tuple[list[Ar
     rest = list(sequence)
     del rest[-1 if position is None else position.item()]
     return (rest,)
+
+
+@kernel("SplitToSequence")
+def split_to_sequence(data: Array, sizes: Array | None = None, *, axis: int, keepdims: int) -> tuple[list[Array]]:
+    if sizes is not None and sizes.ndim:
+        return (list(split(data, sizes, output_count=sizes.size, axis=axis)),)
+    each = 1 if sizes is None else sizes.item()
+    parts = np.split(data, range(each, data.shape[axis], each), axis) if data.shape[axis] else []
+    return (parts if keepdims or sizes is not None else [part.squeeze(axis) for part in parts],)

@@ -60,6 +60,8 @@ def concat(*inputs: Array, axis: int = 1) -> Array:
 def split(
     data: Array, split: Any = None, *, output_count: int, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Array, ...]:
+    if ints(split) and sum(ints(split)) != data.shape[axis]:
+        raise ValueError(f"the parts {list(ints(split))} do not add up to {data.shape[axis]}")
     sizes = ints(split) or (-(-data.shape[axis] // output_count),) * output_count
     return tuple(np.split(data, list(itertools.accumulate(sizes[:-1])), axis))
 

@@ -132,3 +132,9 @@ def test_a_seeded_dropout_draws_anew_at_each_run_and_alike_at_each_level():
     interpreted, compiled = ([each.run(None, feed)[0].tolist() for _ in range(2)] for each in executables)
     assert interpreted == compiled
     assert compiled[0] != compiled[1]
+
+
+@pytest.mark.parametrize("op", ["Split", "SplitToSequence"])
+def test_parts_that_do_not_add_up_are_refused(op):
+    with pytest.raises(ValueError, match="do not add up to 1"):
+        find_kernel(op, 18, {}, 2)(np.ones(1), np.array([1, 2]))
