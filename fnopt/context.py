@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -59,6 +59,6 @@ class Pass(Protocol):
         """Return the new model, or None after editing `model` in place."""
 
 
-def names(given: str | Sequence[str]) -> list[str]:
+def names(given: str | Iterable[str]) -> list[str]:
     """A lone string is one name, not a sequence of letters."""
     return [given] if isinstance(given, str) else list(given)

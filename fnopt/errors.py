@@ -32,7 +32,7 @@ class PassError(Error):
 
 
 class PluginError(Error):
-    """A plugin package cannot supply the pass that it advertises."""
+    """A plugin package cannot supply what it advertises."""
 
 
 class UnknownPassError(PluginError):
@@ -59,6 +59,10 @@ class RunError(Error):
     """A node failed during a run. The executable can go on being used."""
 
 
+class WorkerError(Error):
+    """The process that was working on a model died, or ran out of time."""
+
+
 class VerificationError(Error):
     """The results were seen to change, or with `strict`, could not be compared."""
 
@@ -82,5 +86,5 @@ def listing(names: Iterable[object]) -> str:
 
 
 def summary(error: BaseException) -> str:
-    """Another library's exception, on one line."""
-    return " ".join(f"{type(error).__name__}: {error}".split())
+    """An exception on one line, with its type unless it is one of ours."""
+    return " ".join((str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}").split())

@@ -1,4 +1,4 @@
-"""The hooks that plugin packages implement."""
+"""The hooks that plugin packages implement. docs/hooks.md has an example of each."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import pluggy
 
-from fnopt.context import Pass
-
 if TYPE_CHECKING:
+    from fnopt.context import Pass
     from fnopt.runtime.host import HostKernel
+    from fnopt.standard.rule import Rule
 
 PROJECT = "fnopt"
 
@@ -24,5 +24,13 @@ def fnopt_pass() -> Pass:  # type: ignore[empty-body]
 
 
 @hookspec
+def fnopt_rules() -> Iterable[Rule]:  # type: ignore[empty-body]
+    """Return the rules that this extension adds to the standard pass."""
+
+
+@hookspec
 def fnopt_host_kernels() -> Iterable[HostKernel]:  # type: ignore[empty-body]
-    """Return the host kernels that this entry point of the group `fnopt.extensions` adds."""
+    """Return the host kernels that this extension adds."""
+
+
+HOOKS = tuple(name for name in dir() if name.startswith("fnopt_"))

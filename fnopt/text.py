@@ -8,9 +8,9 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def table(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    """The first column flush left, and the others flush right."""
+def table(rows: Sequence[Sequence[object]], left: int = 1) -> Iterator[str]:
+    """The first `left` columns flush left, and the others flush right."""
     cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for first, *rest in cells:
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+    for row in cells:
+        yield "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip()

@@ -26,6 +26,12 @@ def private_temporary_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.getbasetemp()))
 
 
+@pytest.fixture(autouse=True)
+def without_the_example(monkeypatch):
+    """It is installed for its own tests, and would add to the standard pass."""
+    monkeypatch.setenv("FNOPT_SKIP_EXTENSIONS", "example-rules example-kernels")
+
+
 @pytest.fixture(scope="session")
 def plugin_site(tmp_path_factory):
     """A folder into which pip has installed the packages of tests/packages."""

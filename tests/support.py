@@ -130,5 +130,15 @@ def assert_stays(model, feeds=None, **keywords):
     assert_becomes(model, " ".join(operators(model.graph)), feeds=feeds, **keywords)
 
 
+def install(site, modules, group, entry_point):
+    """Lay a package out in the folder `site` as pip does, for tests that need many or edit one."""
+    (site / "my_plugin-1.dist-info").mkdir(parents=True)
+    (site / "my_plugin-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: my-plugin\nVersion: 1\n")
+    (site / "my_plugin-1.dist-info/entry_points.txt").write_text(f"[{group}]\n{entry_point.strip()}\n")
+    for name, text in modules.items():
+        (site / name).write_text(text)
+    return site
+
+
 def cli(*arguments, **options):
-    return subprocess.run([FNOPT, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    return subprocess.run([FNOPT, *map(str, arguments)], capture_output=True, check=False, **{"text": True} | options)

@@ -1,11 +1,17 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from fnopt.cli import main
-from fnopt.standard.standard_pass import RULE_NAMES
+from fnopt.hookspecs import HOOKS
+from fnopt.standard.optimizer import STEPS
+from fnopt.standard.rules import RULES
 from tests.model.files import write
+from tests.support import cli, install
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,20 +20,47 @@ def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["docs/api.md", "docs/plugins.md", "docs/running.md", "docs/verification.md"])
+@pytest.mark.parametrize("name", ["api", "plugins", "rules", "running", "testing", "verification"])
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "model.onnx")
-    examples = re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", page(f"docs/{name}.md"), re.DOTALL)
     assert examples
     namespace = {}
     for example in examples:
         exec(example, namespace)
 
 
+def test_the_tutorial_builds_the_example_and_its_commands_print_what_it_says():
+    folder, tutorial = ROOT / "plugins/fnopt-example", page("docs/tutorial.md")
+    shown = dict(re.findall(r"`(\S+)`:\n\n```\w+\n(.*?)```", tutorial, re.DOTALL))
+    files = [
+        *folder.glob("*.cfg"),
+        *folder.glob("*.toml"),
+        *folder.glob("fnopt_example/*.py"),
+        *folder.glob("tests/*.*"),
+    ]
+    assert shown == {path.relative_to(folder).as_posix(): path.read_text() for path in files}
+    sessions = re.findall(r"```console\n\$ fnopt (.*?)\n(.*?)```", tutorial, re.DOTALL)
+    assert sessions
+    for arguments, output in sessions:
+        assert cli(*arguments.split(), cwd=folder, env=os.environ | {"FNOPT_SKIP_EXTENSIONS": ""}).stdout == output
+
+
+def test_each_hook_example_works_as_an_installed_plugin(tmp_path, monkeypatch):
+    """Each section has the hook's module, and then the code of a user who has it installed."""
+    sections = dict(re.findall(r"^## (fnopt_\w+)\n(.*?)(?=^## |\Z)", page("docs/hooks.md"), re.DOTALL | re.MULTILINE))
+    assert sorted(sections) == sorted(HOOKS)
+    for hook, section in sections.items():
+        module, usage = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
+        (entry_points,) = re.findall(r"```ini\n\[options.entry_points\]\n(\S+) =\n(.*?)```", section, re.DOTALL)
+        site = install(tmp_path / hook, {"my_plugin.py": module}, *entry_points)
+        subprocess.run([sys.executable, "-c", usage], env=os.environ | {"PYTHONPATH": str(site)}, cwd=site, check=True)
+
+
 def test_the_table_of_rules_is_complete():
     table = page("docs/optimizations.md").partition("## Rules")[2]
-    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == set(RULE_NAMES)
+    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == {*STEPS, *(rule.name for rule in RULES)}
 
 
 def test_every_option_is_described():

@@ -2,8 +2,8 @@
 
 import click
 
-from fnopt.cli import optimize, run, verify
-from fnopt.cli.process import own_the_process
+from fnopt.cli import compare, optimize, plugins, run, run_pass, verify
+from fnopt.process import own_the_process, unwinding_on_termination
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -12,11 +12,11 @@ def main() -> None:
     """Optimize ONNX models."""
 
 
-main.add_command(optimize.command)
-main.add_command(run.command)
-main.add_command(verify.command)
+for module in (optimize, run, verify, run_pass, compare, plugins):
+    main.add_command(module.command)
 
 
 def console_script() -> None:
-    with own_the_process():
+    own_the_process()
+    with unwinding_on_termination():
         main(prog_name="fnopt")

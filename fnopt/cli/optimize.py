@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 import fnopt
 from fnopt.cli import options as shared
 from fnopt.cli import parsing, tables
-from fnopt.cli.terminal import Progress, reporting_errors
+from fnopt.cli.terminal import Progress, echo_json, reporting_errors
 
 
 class _Command(click.Command):
@@ -49,6 +48,7 @@ class _Command(click.Command):
 @click.option("--opset", type=int, help="First raise the model to this opset, which has more fused operators.")
 @click.option("--exact-opset", is_flag=True, help="Go to --opset even where ONNX Runtime cannot run the result.")
 @shared.choosing_the_pass
+@shared.targeting
 @click.option("--skip", multiple=True, metavar="RULE", callback=parsing.parse_names, help="Do not apply this rule.")
 @click.option("--keep-functions", is_flag=True, help="Optimize local functions in place rather than inline them.")
 @shared.verify_switch
@@ -90,7 +90,7 @@ def command(
         result = fnopt.optimize(source, outputs=outputs or None, options=options, feeds=feeds, **keywords)
         result.save(path, external_data=external_data, progress=progress.writing)
     if as_json:
-        click.echo(json.dumps(result.report.to_dict(), indent=2))
+        echo_json(result.report.to_dict())
     elif not quiet:
         click.echo("\n".join([*(tables.explanation(result.report) if explain else ()), *tables.summary(result.report)]))
     elif result.report.verification and result.report.verification.outcome != "verified":

@@ -35,22 +35,42 @@ fixing_shapes = click.option(
     help="Fix an input's shape, as in x:1,3,224,224 or x=1x3x224x224.",
 )
 
+setting_options = click.option(
+    "--option",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=parsing.parse_options,
+    help="Set an option of the pass.",
+)
+
 choosing_the_pass = _all_of(
     click.option("--pass", "pass_name", metavar="NAME", help="The pass to run.  [default: $FNOPT_PASS, or standard]"),
+    setting_options,
+)
+
+jit_level = click.option(
+    "--jit-level", type=click.IntRange(0, 2), default=2, help="0 interprets; 1 and 2 use ONNX Runtime.  [default: 2]"
+)
+
+targeting = _all_of(
     click.option(
-        "--option",
-        "options",
+        "--device",
+        "devices",
         multiple=True,
-        metavar="KEY=VALUE",
-        callback=parsing.parse_options,
-        help="Set an option of the pass.",
+        default=["cpu"],
+        metavar="KIND[:N]",
+        help="Where the model runs.  [default: cpu]",
     ),
+    jit_level,
+)
+
+giving_inputs = click.option(
+    "--inputs", multiple=True, type=PATH, metavar="FILE.npz", help="Verify on these inputs, not on generated ones."
 )
 
 verifying = _all_of(
-    click.option(
-        "--inputs", multiple=True, type=PATH, metavar="FILE.npz", help="Verify on these inputs, not on generated ones."
-    ),
+    giving_inputs,
     click.option("--rtol", type=float, help="The relative tolerance.  [default: by type, 1e-4 for float32]"),
     click.option("--atol", type=float, help="The absolute tolerance.  [default: rtol times the output's scale]"),
     click.option("--strict", is_flag=True, help="Fail if the result cannot be verified."),
@@ -60,10 +80,9 @@ verify_switch = click.option(
     "--verify/--no-verify", default=True, help="Check that the pass keeps the results.  [default: verify]"
 )
 
-printing = _all_of(
-    click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
-    click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."),
-)
+json_switch = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+printing = _all_of(json_switch, click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."))
 
 
 def choose_pass(name: str | None) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ import click
 
 import fnopt
 from fnopt.cli import options
-from fnopt.cli.terminal import Progress, reporting_errors
+from fnopt.cli.terminal import Progress, echo_json, reporting_errors
 from fnopt.text import table
 
 _MOST_PROFILE_ROWS = 25
@@ -31,17 +30,7 @@ _MOST_PROFILE_ROWS = 25
 )
 @click.option("-o", "--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs.")
 @options.fixing_shapes
-@click.option(
-    "--jit-level", type=click.IntRange(0, 2), default=2, help="0 interprets; 1 and 2 use ONNX Runtime.  [default: 2]"
-)
-@click.option(
-    "--device",
-    "devices",
-    multiple=True,
-    default=["cpu"],
-    metavar="KIND[:N]",
-    help="Where ONNX Runtime runs.  [default: cpu]",
-)
+@options.targeting
 @options.choosing_the_pass
 @options.verify_switch
 @click.option("--placement", is_flag=True, help="List the nodes that ONNX Runtime does not run, and why.")
@@ -84,7 +73,7 @@ def command(
         report = {"outputs": outputs, "seconds": seconds, "inputs": "given" if given else "generated"}
         report |= {"placement": list(map(dataclasses.asdict, executable.placement))}
         report |= {"profile": list(map(dataclasses.asdict, timed.events))} if profile else {}
-        click.echo(json.dumps(report, indent=2))
+        echo_json(report)
     elif not quiet:
         elsewhere = [(p.node, p.op, p.where, p.reason) for p in executable.placement if p.where != "onnxruntime"]
         sections = ["\n".join(table([("Node", "operator", "runs in", "because"), *elsewhere]))] if placement else []

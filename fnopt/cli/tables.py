@@ -29,7 +29,7 @@ def summary(report: Report) -> Iterator[str]:
     rows.append(("Nodes", report.before.nodes, report.after.nodes))
     if report.before.opset != report.after.opset:
         rows.append(("Opset", report.before.opset, report.after.opset))
-    rows.append(("Size", _size(report.source_bytes or 0), _size(saved.bytes)))
+    rows.append(("Size", size(report.source_bytes or 0), size(saved.bytes)))
     yield from table(rows)
     files = " and ".join(str(path) for path in (saved.path, saved.data_path) if path)
     yield printable(f"Wrote {files} in {report.seconds:.2f} s, with the pass {report.pass_name or 'none'}.")
@@ -56,6 +56,6 @@ def explanation(report: Report) -> Iterator[str]:
     yield ""
 
 
-def _size(count: int) -> str:
+def size(count: int) -> str:
     unit, scale = next((u, s) for u, s in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 0)) if count >= s)
     return f"{count / scale:.1f} {unit}" if scale else f"{count} B"

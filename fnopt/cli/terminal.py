@@ -1,9 +1,10 @@
-"""Errors, warnings and progress, which go to standard error."""
+"""Errors, warnings and progress, which go to standard error, and JSON, which does not."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sys
 import threading
 import warnings
@@ -20,16 +21,34 @@ _QUIET_SECONDS, _REDRAW_SECONDS = 0.5, 0.1
 @contextlib.contextmanager
 def reporting_errors(*, as_json: bool) -> Iterator[None]:
     """Turns fnopt's errors and warnings into one line each, and errors into the exit status."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {printable(str(message))}", err=True)
-        try:
+    try:
+        with warnings.catch_warnings(), _output_diverted():
+            warnings.showwarning = lambda text, *_, **__: click.echo(f"Warning: {printable(str(text))}", err=True)
             yield
-        except fnopt.Error as error:
-            if as_json and isinstance(error, fnopt.VerificationError):
-                click.echo(json.dumps({"verification": error.verification.to_dict()}, indent=2))
-            failure = click.ClickException(printable(str(error)))
-            failure.exit_code = 2 if isinstance(error, fnopt.UsageError | fnopt.UnknownPassError) else 1  # type: ignore[misc]
-            raise failure from error
+    except fnopt.Error as error:
+        if as_json and isinstance(error, fnopt.VerificationError):
+            echo_json({"verification": error.verification.to_dict()})
+        failure = click.ClickException(printable(str(error)))
+        failure.exit_code = 2 if isinstance(error, fnopt.UsageError | fnopt.UnknownPassError) else 1  # type: ignore[misc]
+        raise failure from error
+
+
+def echo_json(report: object) -> None:
+    click.echo(json.dumps(report, indent=2))
+
+
+@contextlib.contextmanager
+def _output_diverted() -> Iterator[None]:
+    """What a pass prints, from Python or from C, must not end up in a report or a model on standard output."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
 
 
 class Progress:
@@ -49,6 +68,9 @@ class Progress:
         self._done.set()
         if self._painter:
             self._painter.join()
+
+    def step(self, name: str) -> None:
+        self._state = name, 0, 0
 
     def writing(self, written: int, total: int) -> None:
         self._state = "Writing", written, total

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 
 import fnopt
 from fnopt.cli import options, tables
-from fnopt.cli.terminal import Progress, reporting_errors
+from fnopt.cli.terminal import Progress, echo_json, reporting_errors
 
 
 @click.command("verify")
@@ -23,6 +22,6 @@ def command(original: Path, candidate: Path, inputs: list[Path], as_json: bool, 
     with reporting_errors(as_json=as_json), Progress("Verifying", wanted=not quiet):
         verification = fnopt.verify_models(original, candidate, feeds=options.read_feeds(inputs), **keywords)
     if as_json:
-        click.echo(json.dumps({"verification": verification.to_dict()}, indent=2))
+        echo_json({"verification": verification.to_dict()})
     elif not quiet or verification.outcome != "verified":
         click.echo(tables.verdict(verification), err=quiet)

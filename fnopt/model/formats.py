@@ -17,6 +17,8 @@ _SIGNATURES = {
     rb"(\xef\xbb\xbf)?[\t\r\n -~]+\Z": "text",
 }
 HEAD_BYTES = 64
+TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+"""As onnx has them."""
 
 
 def other_format(head: bytes) -> str | None:

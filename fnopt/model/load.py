@@ -15,7 +15,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from fnopt.errors import ModelError, UsageError, summary
-from fnopt.model import formats, framing, stowage
+from fnopt.model import formats, framing, stowage, textual
 from fnopt.model.skeleton import Skeleton, external_data, make_inline
 from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile
 from fnopt.model.structure import check_structure
@@ -118,6 +118,8 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
 
     if not len(wire):
         raise ModelError("it is empty")
+    if textual.is_text(wire):
+        return textual.parse(wire[:])
     try:
         pieces = framing.edit_tensors(wire, lambda start, end: end - start >= LARGE, step_over)
         proto = onnx.ModelProto.FromString(b"".join(pieces))

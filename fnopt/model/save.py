@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import ModelError, SaveError, summary
-from fnopt.model import framing, stowage
+from fnopt.model import formats, framing, stowage, textual
 from fnopt.model.atomic import Transaction
 from fnopt.model.load import data_locations
 from fnopt.model.skeleton import Skeleton, make_inline
@@ -56,7 +56,9 @@ def save(
             old_data = [target.parent / location for location in data_locations(target)]
             data_path, size = None, 0
             pieces = [] if external else _model_pieces(skeleton)
-            if external or (external is None and sum(map(len, pieces)) > PROTOBUF_LIMIT):
+            if target.suffix.lower() in formats.TEXT_SUFFIXES:
+                pieces = [textual.render(to_proto(model))]
+            elif external or (external is None and sum(map(len, pieces)) > PROTOBUF_LIMIT):
                 data_path = _write_data(skeleton, parts, transaction, sources, progress)
                 size = data_path.stat().st_size if data_path else 0
                 pieces, progress = _model_pieces(skeleton), None

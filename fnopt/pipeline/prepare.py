@@ -44,7 +44,7 @@ def prepare(model: ir.Model, changes: Changes, control_rets: Collection[str], no
     if changes.outputs is not None:
         _choose_outputs(graph, changes.outputs)
     if changes.input_shapes or changes.dims or changes.outputs is not None:
-        _describe_outputs(model, notes)
+        describe_outputs(model, graph.outputs, notes)
     if changes.opset is None:
         return model
     return raise_opset(model, changes.opset, control_rets, notes, exact=changes.exact_opset)
@@ -122,14 +122,14 @@ def _choose_outputs(graph: ir.Graph, names: Sequence[str]) -> None:
     graph.outputs[:] = exposed
 
 
-def _describe_outputs(model: ir.Model, notes: list[str]) -> None:
-    """Give the outputs the types and shapes that follow from the inputs."""
+def describe_outputs(model: ir.Model, outputs: Sequence[ir.Value], notes: list[str]) -> None:
+    """Give these outputs the types and shapes that follow from the inputs."""
     unit = Unit(model.graph, inline=inlinable_functions(model), inputs_are_constants=model.ir_version < 4)
     inference = Inference(unit)
     for _ in range(2):  # what the first pass learns about sizes can fix more of them
         inference.bind_inputs()
         inference.infer_graph(unit.graph)
-    for output in model.graph.outputs:
+    for output in outputs:
         derived = unit.values[output]
         if derived.dtype is not None and output.type is None:
             output.dtype = derived.dtype

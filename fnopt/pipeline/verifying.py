@@ -43,7 +43,7 @@ class Verifier:
         for name, tolerance in (("rtol", rtol), ("atol", atol)):
             if tolerance is not None and not tolerance >= 0:
                 raise UsageError(f"{name} must be zero or more, not {tolerance!r}")
-        return cls([feeds] if isinstance(feeds, Mapping) else list(feeds or ()), rtol, atol, strict, kernels)
+        return cls(feed_list(feeds), rtol, atol, strict, kernels)
 
     def compare(self, reference: ir.Model, candidate: ir.Model, feed: Mapping[str, Any] | None = None) -> Verification:
         from fnopt.verify.comparison import compare  # brings in ONNX Runtime, which verify=False does without
@@ -66,6 +66,10 @@ class Verifier:
         if verification.outcome == "not_verifiable" and self.strict:
             raise VerificationError(f"{label}: not verifiable: {verification.reason}", verification)
         return verification
+
+
+def feed_list(feeds: Feeds | None) -> list[Mapping[str, Any]]:
+    return [feeds] if isinstance(feeds, Mapping) else list(feeds or ())
 
 
 def verify_models(

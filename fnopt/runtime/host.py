@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
+from fnopt import plugins
 from fnopt.errors import PluginError, UsageError
-from fnopt.plugins import extension_results
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    import numpy as np
 
 Bounds: TypeAlias = Mapping[int, Mapping[int, int]]
 """The largest size, by output and then by axis."""
@@ -80,18 +83,19 @@ def gather_host_kernels(given: Iterable[HostKernel | type[HostKernel]]) -> dict[
             raise UsageError(f"two host kernels are given for {_operator(kernel)}")
     installed: dict[Operator, HostKernel] = {}
     owners: dict[Operator, str] = {}
-    for extension, offered in extension_results("fnopt_host_kernels"):
-        try:
-            kernel = _instance(offered)
-        except UsageError as error:
-            raise PluginError(f"the extension {extension!r} is broken: {error}") from error
-        operator = _operator(kernel)
-        if operator in owners and operator not in own:
-            raise PluginError(
-                f"the extensions {owners[operator]!r} and {extension!r} each have a kernel for {operator}"
-            )
-        installed[operator], owners[operator] = kernel, extension
+    for extension in plugins.extensions():
+        for kernel in host_kernels_of(extension):
+            operator = _operator(kernel)
+            if operator in owners and operator not in own:
+                raise plugins.broken(extension, PluginError(f"{owners[operator]!r} has a kernel for {operator} too"))
+            installed[operator], owners[operator] = kernel, extension.name
     return installed | own
+
+
+def host_kernels_of(extension: EntryPoint) -> list[HostKernel]:
+    offered = plugins.offers(extension, "fnopt_host_kernels")
+    with plugins.blaming(extension):
+        return [_instance(kernel) for kernel in offered]
 
 
 def _instance(given: object) -> HostKernel:

@@ -15,6 +15,8 @@ from fnopt.errors import UsageError, listing
 class Options:
     skip: frozenset[str] = frozenset()
     """Rules not to apply."""
+    only: frozenset[str] = frozenset()
+    """If there are any, the only rules to apply."""
     keep_functions: bool = False
     nonempty: bool = False
     """The caller's promise that no dynamic dimension of an input is ever zero."""
@@ -30,11 +32,20 @@ class Options:
         known = [field.name for field in dataclasses.fields(cls)]
         options = {key.replace("-", "_"): value for key, value in given.items()}
         if unknown := [key for key in options if key not in known]:
-            raise UsageError(f"the pass 'standard' has no option {listing(unknown)}; it has {listing(known)}")
-        skip = frozenset(name.strip() for entry in names(options.pop("skip", ())) for name in entry.split(","))
-        if unknown := sorted(skip.difference(rule_names)):
+            raise UsageError(f"the pass has no option {listing(unknown)}; it has {listing(known)}")
+        skip, only = (_rule_names(key, options.pop(key, ())) for key in ("skip", "only"))
+        if unknown := sorted((skip | only).difference(rule_names)):
             raise UsageError(f"there is no rule {listing(unknown)}; the rules are {', '.join(sorted(rule_names))}")
         for key, value in options.items():
             if value not in (True, False):
                 raise UsageError(f"the option {key!r} is true or false, not {value!r}")
-        return cls(skip, **options)
+        return cls(skip, only, **options)
+
+    def allows(self, rule_name: str) -> bool:
+        return rule_name not in self.skip and (rule_name in self.only or not self.only)
+
+
+def _rule_names(key: str, given: Any) -> frozenset[str]:
+    if not isinstance(given, Collection) or not all(isinstance(entry, str) for entry in given):
+        raise UsageError(f"the option {key!r} takes the names of rules, not {given!r}")
+    return frozenset(name.strip() for entry in names(given) for name in entry.split(","))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from fnopt.errors import UsageError
 from fnopt.graph.nodes import Node, Value
 
 if TYPE_CHECKING:
@@ -48,4 +49,7 @@ class Rule:
 def rule(
     *ops: str, stage: Stage = Stage.CLEAN, must_shrink: bool = False, rounds: bool = False
 ) -> Callable[[RuleFunction], Rule]:
+    """Make a rule of the function that follows, to be tried on each node of one of the operators `ops`."""
+    if not all(isinstance(op, str) for op in ops):
+        raise UsageError('a rule names its operators, as in @rule("Relu")')
     return lambda function: Rule(function.__name__, function, ops, stage, must_shrink, rounds)

@@ -4,13 +4,12 @@
 
 It seeds one small fault at a time into fnopt's own result for each model in DIR. A fault counts if, in ONNX Runtime, it
 makes one of the model's feeds fail, or moves an output by more than a thousandth of its largest magnitude.
-With --traps it takes the peers' wrong results on tests/traps instead.
+With --traps it takes the peers' wrong results on the conformance suite's traps instead.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import random
 from collections import Counter
@@ -23,6 +22,7 @@ import onnx
 from onnx import numpy_helper
 
 import fnopt
+from fnopt.testing.suite import TRAPS, trap_feeds
 from tests.support import assert_close, session
 
 ORDERED = ("Sub", "Div", "Pow", "Concat", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Where", "MatMul")
@@ -154,11 +154,8 @@ def peers_on_traps():
     }
     for peer, optimize in peers.items():
         wrong, missed = 0, []
-        for path in sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt")):
-            described = json.loads(path.with_suffix(".feeds.json").read_text())
-            feeds = [
-                {n: np.array(t["data"], t["dtype"]).reshape(t["shape"]) for n, t in feed.items()} for feed in described
-            ]
+        for path in TRAPS:
+            feeds = trap_feeds(path)
             original, copy = (onnx.parser.parse_model(path.read_text()) for _ in range(2))
             try:
                 result = optimize(copy)

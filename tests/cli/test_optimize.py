@@ -63,7 +63,11 @@ def test_several_shapes_may_follow_one_flag(source):
         (["my modèl.onnx", "-o", "nowhere/out.onnx"], 1, "the folder nowhere does not exist"),
         (["my modèl.onnx", "--input-shape", "z:1,64"], 2, "its inputs are 'x'"),
         (["my modèl.onnx", "--pass", "absent"], 2, "'standard'"),
-        (["my modèl.onnx", "--pass", "failing"], 1, "the pass 'failing' failed: RuntimeError: out of ideas"),
+        (
+            ["my modèl.onnx", "--pass", "failing"],
+            1,
+            "'fnopt-test-good' failed: RuntimeError: out of ideas",
+        ),
         (["my modèl.onnx", "--pass", "unimportable"], 1, "vendor library"),
     ],
 )
@@ -106,10 +110,10 @@ def test_help_imports_no_heavy_library():
 def test_sympy_is_loaded_only_for_a_pass_that_needs_it():
     script = """
 import sys
-from fnopt.cli.process import own_the_process
-with own_the_process():
-    import onnx_ir as ir
-    print("sympy.core" in sys.modules, ir.SymbolicDim("n") + 1)
+from fnopt.process import own_the_process
+own_the_process()
+import onnx_ir as ir
+print("sympy.core" in sys.modules, ir.SymbolicDim("n") + 1)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False n + 1\n"
 

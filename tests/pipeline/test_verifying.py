@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 
 import fnopt
 from fnopt.pipeline.verifying import rules_to_blame
-from fnopt.standard import standard_pass
+from fnopt.standard import extensions
 from fnopt.standard.rule import rule
 from tests.support import assert_same_results, parse
 from tests.test_registry import Pass, registry_of
@@ -79,8 +79,7 @@ def test_the_wrong_rule_of_the_standard_pass_is_found_not_the_one_that_cleared_i
         inner = node.inputs[0].made_by("Abs")
         return inner and rewriter.add("Sin", inner.inputs[0])
 
-    monkeypatch.setattr(standard_pass, "RULES", (*standard_pass.RULES, ignore_abs))
-    monkeypatch.setattr(standard_pass, "RULE_NAMES", (*standard_pass.RULE_NAMES, "ignore_abs"))
+    monkeypatch.setattr(extensions, "RULES", (*extensions.RULES, ignore_abs))
     with pytest.raises(fnopt.VerificationError, match="--skip ignore_abs avoids it"):
         fnopt.optimize(parse(MODEL))
     assert_same_results(fnopt.optimize(parse(MODEL), options={"skip": "ignore_abs"}).to_proto(), parse(MODEL))

@@ -1,15 +1,11 @@
 """Small models that each tempt an optimizer into one wrong rewrite. The first line of each says which."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 
+from fnopt.testing.suite import TRAPS, trap_feeds
 from tests.support import optimize_unverified, session
-
-TRAPS = sorted((Path(__file__).parents[1] / "traps").glob("*.onnxtxt"))
 
 
 def interface(model):
@@ -27,8 +23,7 @@ def test_trap_holds(path, keywords):
     assert list(result.metadata_props) == list(original.metadata_props)
     assert result.ByteSize() <= original.ByteSize() * 1.1 + 1024
     before, after = session(original), session(result)
-    for described in json.loads(path.with_suffix(".feeds.json").read_text()):
-        feed = {name: np.array(t["data"], t["dtype"]).reshape(t["shape"]) for name, t in described.items()}
+    for feed in trap_feeds(path):
         for actual, expected in zip(after.run(None, feed), before.run(None, feed), strict=True):
             if expected.dtype.kind == "f":
                 np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, strict=True)

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import fnopt
+from fnopt.testing.suite import TRAPS
 from tests.standard.fuzz.graphs import random_graph
-from tests.standard.test_traps import TRAPS
 from tests.support import parse
 
 f32 = np.float32

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fnopt.graph.inference import Inference
 from fnopt.graph.unpack import Unit
 from fnopt.model.load import load
-from fnopt.standard.standard_pass import RULE_NAMES
+from fnopt.standard.rules import RULES
 from tests.standard.fuzz.graphs import random_graph
 from tests.support import assert_close, optimize_unverified, session
 
@@ -72,7 +72,7 @@ def test_results_and_derived_shapes_hold(source):
 
 
 def test_the_generator_makes_every_rule_fire():
-    waiting = set(RULE_NAMES) - {"inline_functions"}
+    waiting = {"merge_duplicate_weights", *(rule.name for rule in RULES)}
     for seed in range(6000):
         _, model, outputs = random_graph(random.Random(seed))
         if outputs:

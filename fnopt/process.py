@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import importlib.machinery
@@ -27,12 +28,27 @@ class _DeferringFinder:
         return spec
 
 
-@contextlib.contextmanager
-def own_the_process() -> Iterator[None]:
+class _Terminated(BaseException):
+    """No SystemExit, which from inside a pass counts as that pass's failure."""
+
+
+def own_the_process() -> None:
     sys.meta_path.insert(0, _DeferringFinder())
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that half-written files are removed
     gc.set_threshold(2_000_000)  # imports and graphs make many objects, and little garbage
+    atexit.register(gc.freeze)  # spares the last collection, of a graph that the system is about to take back anyway
+
+
+@contextlib.contextmanager
+def unwinding_on_termination() -> Iterator[None]:
+    """So that half-written files are removed."""
+
+    def unwind(*_: object) -> None:
+        raise _Terminated
+
+    previous = signal.signal(signal.SIGTERM, unwind)
     try:
         yield
+    except _Terminated:
+        sys.exit(128 + signal.SIGTERM)
     finally:
-        gc.freeze()  # spares the last collection, of a graph that the system is about to take back anyway
+        signal.signal(signal.SIGTERM, previous)

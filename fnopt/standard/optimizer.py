@@ -1,8 +1,9 @@
-"""The standard pass: unpack each graph, run the driver on it, and pack it again."""
+"""Applying rules to a model: unpack each graph, run the driver on it, and pack it again."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
@@ -20,30 +21,27 @@ from fnopt.standard import duplicates
 from fnopt.standard.budget import Budget
 from fnopt.standard.driver import Driver
 from fnopt.standard.options import Options
-from fnopt.standard.rules import RULES
+from fnopt.standard.rule import Rule
 
 _INLINING = "inline_functions"
-RULE_NAMES = (*(rule.name for rule in RULES), duplicates.RULE_NAME, _INLINING)
+STEPS = (duplicates.RULE_NAME, _INLINING)
+"""No rules, but counted and skipped as if they were."""
 
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
 
 
-class StandardPass:
-    name = "standard"
-
-    def run(self, model: ir.Model, context: PassContext) -> None:
-        with collection_paused():
-            _Run(model, context).run()
+def apply_rules(model: ir.Model, context: PassContext, rules: Sequence[Rule], steps: Sequence[str] = ()) -> None:
+    with collection_paused():
+        _Run(model, context, rules, steps).run()
 
 
 class _Run:
-    def __init__(self, model: ir.Model, context: PassContext) -> None:
+    def __init__(self, model: ir.Model, context: PassContext, rules: Sequence[Rule], steps: Sequence[str]) -> None:
         self._model, self._context = model, context
-        self._options = Options.parse(context.options, RULE_NAMES)
-        self._rules = [
-            rule for rule in RULES if rule.name not in self._options.skip and not (rule.rounds and self._options.exact)
-        ]
+        self._options = options = Options.parse(context.options, [*(rule.name for rule in rules), *steps])
+        self._rules = [rule for rule in rules if options.allows(rule.name) and not (rule.rounds and options.exact)]
+        self._steps = set(filter(options.allows, steps))
         self._budget = Budget(sum(tensor.nbytes for tensor in model.graph.initializers.tensors()))
         self._overridden = {
             (function.domain, function.name) for function in model.functions.values()
@@ -72,7 +70,7 @@ class _Run:
         self._advise()
 
     def _functions_to_inline(self) -> dict[ir.OperatorIdentifier, ir.Function]:
-        if self._options.keep_functions or _INLINING in self._options.skip:
+        if self._options.keep_functions or _INLINING not in self._steps:
             return {}
         if (size := functions.inlined_size(self._model)) > functions.MOST_INLINED_NODES:
             self._context.notes.append(f"The functions were kept: inlining them would make {size:,} nodes.")
@@ -103,7 +101,7 @@ class _Run:
             self._budget,
             exact_before_quantizers=not self._options.requantize,
         )
-        if duplicates.RULE_NAME not in self._options.skip and (repeated := duplicates.duplicate_weights(unit.graph)):
+        if duplicates.RULE_NAME in self._steps and (repeated := duplicates.duplicate_weights(unit.graph)):
             driver.rewriter.commit(None, repeated)
             driver.hits[duplicates.RULE_NAME] = len(repeated)
         driver.run()

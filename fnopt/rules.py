@@ -1,0 +1,46 @@
+"""The API that the standard pass's rules are written in, for extensions and passes. docs/rules.md describes it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.standard.building import reshaped, transposed
+from fnopt.standard.extensions import guarded
+from fnopt.standard.matching import both_orders, is_about, uniform, with_constant, with_scalar
+from fnopt.standard.optimizer import apply_rules
+from fnopt.standard.rewriter import Rewriter
+from fnopt.standard.rule import Rule, Stage, rule
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from fnopt.context import PassContext
+
+__all__ = [
+    "ABSENT",
+    "Node",
+    "Rewriter",
+    "Rule",
+    "RulePass",
+    "Stage",
+    "Value",
+    "both_orders",
+    "is_about",
+    "reshaped",
+    "rule",
+    "transposed",
+    "uniform",
+    "with_constant",
+    "with_scalar",
+]
+
+
+class RulePass:
+    """A pass that applies these rules and no others. It takes the options of the standard pass."""
+
+    def __init__(self, name: str, *rules: Rule) -> None:
+        self.name, self._rules = name, guarded(rules)
+
+    def run(self, model: ir.Model, context: PassContext) -> None:
+        apply_rules(model, context, self._rules)

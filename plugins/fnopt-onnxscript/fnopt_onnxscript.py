@@ -1,0 +1,25 @@
+"""ONNX Script's optimizer as an fnopt pass."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TYPE_CHECKING, Any
+
+import fnopt
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+def optimize(model: ir.Model, **options: Any) -> None:
+    import onnxscript.optimizer  # not needed when the result is in the cache
+
+    _, *known = inspect.signature(onnxscript.optimizer.optimize).parameters
+    if unknown := [key for key in options if key not in known]:
+        raise fnopt.UsageError(f"the pass 'onnxscript' has no option {unknown[0]!r}; it has {', '.join(known)}")
+    onnxscript.optimizer.optimize(model, **options)
+
+
+@fnopt.hookimpl
+def fnopt_pass() -> fnopt.Pass:
+    return fnopt.ir_pass("onnxscript", optimize, cache_key="")
