@@ -1,7 +1,12 @@
 from . import rules as rules
+from .cache.disk import DiskCache as DiskCache
+from .cache.factory import get_cache_factory as get_cache_factory
+from .cache.factory import set_cache_factory as set_cache_factory
+from .cache.interface import Cache as Cache
 from .context import Pass as Pass
 from .context import PassContext as PassContext
 from .errors import AmbiguousPassError as AmbiguousPassError
+from .errors import CacheWarning as CacheWarning
 from .errors import CompileError as CompileError
 from .errors import Error as Error
 from .errors import InputError as InputError
@@ -17,6 +22,7 @@ from .errors import UsageError as UsageError
 from .errors import VerificationError as VerificationError
 from .errors import WorkerError as WorkerError
 from .hookspecs import hookimpl as hookimpl
+from .outcome import Verification as Verification
 from .pipeline.adapters import ir_pass as ir_pass
 from .pipeline.adapters import proto_pass as proto_pass
 from .pipeline.comparing import compare_passes as compare_passes
@@ -36,4 +42,3 @@ from .runtime.host import HostKernel as HostKernel
 from .runtime.host import TensorSpec as TensorSpec
 from .runtime.host import host_kernel as host_kernel
 from .runtime.values import shape_size_bytes as shape_size_bytes
-from .verify.outcome import Verification as Verification

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fnopt.verify.outcome import Verification
+    from fnopt.outcome import Verification
 
 _MOST_NAMES_LISTED = 30
 
@@ -76,6 +76,10 @@ class VerificationError(Error):
 
 class PassSkippedWarning(UserWarning):
     """The pass failed, and `on_error="keep"` went on without it."""
+
+
+class CacheWarning(UserWarning):
+    """The cache is full, read-only or out of reach, and the job went on without it."""
 
 
 def listing(names: Iterable[object]) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from fnopt.cache.interface import Cache
     from fnopt.context import Pass
     from fnopt.runtime.host import HostKernel
     from fnopt.standard.rule import Rule
@@ -31,6 +32,11 @@ def fnopt_rules() -> Iterable[Rule]:  # type: ignore[empty-body]
 @hookspec
 def fnopt_host_kernels() -> Iterable[HostKernel]:  # type: ignore[empty-body]
     """Return the host kernels that this extension adds."""
+
+
+@hookspec
+def fnopt_cache_factory(url: str) -> Cache | None:
+    """Return a cache for the URL in FNOPT_CACHE_DIR, or None if its scheme is not this extension's."""
 
 
 HOOKS = tuple(name for name in dir() if name.startswith("fnopt_"))

@@ -11,7 +11,7 @@ import pytest
 import fnopt
 
 if TYPE_CHECKING:
-    from fnopt import Pass, PassRegistry, PassRunner
+    from fnopt import DiskCache, Pass, PassRegistry, PassRunner
 
 
 @pytest.fixture
@@ -32,3 +32,17 @@ def fnopt_use_pass() -> Iterator[Callable[[str | Pass], PassRegistry]]:
             return fnopt.global_registry()
 
         yield use
+
+
+@pytest.fixture
+def fnopt_cache(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Iterator[DiskCache]:
+    """An empty cache in place of the user's, for this test and the processes that it starts."""
+    cache, factory = (
+        fnopt.DiskCache(tmp_path_factory.mktemp("fnopt-cache", numbered=True), 8 << 30),
+        fnopt.get_cache_factory(),
+    )
+    monkeypatch.setenv("FNOPT_CACHE_DIR", str(cache.folder))
+    monkeypatch.delenv("FNOPT_CACHE_SIZE", raising=False)
+    fnopt.set_cache_factory(None)
+    yield cache
+    fnopt.set_cache_factory(factory)

@@ -26,7 +26,8 @@ class PassRegistry:
 
     def __init__(self) -> None:
         self._pass: Pass | None = None
-        self._entry_point: EntryPoint | None = None
+        self.entry_point: EntryPoint | None = None
+        """Where the pass was loaded from."""
         self._chosen = False
         self._lock = threading.RLock()
 
@@ -46,6 +47,7 @@ class PassRegistry:
         with self._lock:
             self._require_empty(a_pass.name)
             self._pass = a_pass
+            metrics.start_pass(a_pass.name)
             self._chosen = True
 
     def load(self, name: str) -> None:
@@ -54,7 +56,8 @@ class PassRegistry:
             self._require_empty(name)
             if name != plugins.NO_PASS:
                 entry_point = plugins.find_pass(name)
-                self._pass, self._entry_point = plugins.load_pass(entry_point), entry_point
+                a_pass, self.entry_point = plugins.load_pass(entry_point), entry_point
+                self.init(a_pass)
             self._chosen = True
 
     def load_default(self) -> None:
@@ -68,15 +71,23 @@ class PassRegistry:
         a_pass = self._pass
         if a_pass is None:
             return model
-        start = time.perf_counter()
+        start, outcome = time.perf_counter(), "error"
+        try:
+            result, outcome = self._checked_run(a_pass, model, context), "success"
+        finally:
+            seconds, name = time.perf_counter() - start, a_pass.name
+            metrics.PASS_SECONDS.add(seconds, name)
+            metrics.PASS_DURATION.add(seconds, name)
+            metrics.PASS_RUNS.add(1, name, outcome)
+        return result
+
+    def _checked_run(self, a_pass: Pass, model: ir.Model, context: PassContext) -> ir.Model:
         try:
             result = a_pass.run(model, context)
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
             raise PassError(f"{self._describe()} failed: {summary(error)}") from error
-        finally:
-            metrics.PASS_SECONDS.labels(a_pass.name).inc(time.perf_counter() - start)
         if result is None:
             result = model
         elif not isinstance(result, type(model)):
@@ -87,7 +98,7 @@ class PassRegistry:
         return result
 
     def _describe(self) -> str:
-        return plugins.describe(self._entry_point) if self._entry_point else f"the pass {self.pass_name!r}"
+        return plugins.describe(self.entry_point) if self.entry_point else f"the pass {self.pass_name!r}"
 
     def _require_empty(self, newcomer: str) -> None:
         if self._pass is not None:

@@ -27,6 +27,11 @@ def private_temporary_folder(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def private_cache(fnopt_cache):
+    """Each test starts with an empty one."""
+
+
+@pytest.fixture(autouse=True)
 def without_the_example(monkeypatch):
     """It is installed for its own tests, and would add to the standard pass."""
     monkeypatch.setenv("FNOPT_SKIP_EXTENSIONS", "example-rules example-kernels")

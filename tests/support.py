@@ -33,7 +33,7 @@ def parse(text, opset=18, ir_version=10, **tensors):
 
 def optimize_unverified(model, **keywords):
     """The rules themselves must be right."""
-    return fnopt.optimize(model, verify=False, **keywords)
+    return fnopt.optimize(model, verify=False, cache=False, **keywords)
 
 
 def no_pass():

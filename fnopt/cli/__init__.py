@@ -2,7 +2,7 @@
 
 import click
 
-from fnopt.cli import compare, optimize, plugins, run, run_pass, verify
+from fnopt.cli import cache, compare, optimize, plugins, run, run_pass, verify
 from fnopt.process import own_the_process, unwinding_on_termination
 
 
@@ -12,7 +12,7 @@ def main() -> None:
     """Optimize ONNX models."""
 
 
-for module in (optimize, run, verify, run_pass, compare, plugins):
+for module in (optimize, run, verify, run_pass, compare, plugins, cache):
     main.add_command(module.command)
 
 

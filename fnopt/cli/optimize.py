@@ -53,6 +53,7 @@ class _Command(click.Command):
 @click.option("--keep-functions", is_flag=True, help="Optimize local functions in place rather than inline them.")
 @shared.verify_switch
 @shared.verifying
+@shared.cache_switch
 @click.option(
     "--on-error",
     type=click.Choice(["raise", "keep"]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -80,6 +80,8 @@ verify_switch = click.option(
     "--verify/--no-verify", default=True, help="Check that the pass keeps the results.  [default: verify]"
 )
 
+cache_switch = click.option("--cache/--no-cache", default=True, help="Use the compilation cache.  [default: cache]")
+
 json_switch = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 printing = _all_of(json_switch, click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."))
@@ -90,8 +92,10 @@ def choose_pass(name: str | None) -> None:
         fnopt.global_registry().load(name)
 
 
-def read_feeds(paths: Iterable[Path]) -> Sequence[dict[str, Any]]:
+def read_feeds(paths: Sequence[Path]) -> Sequence[dict[str, Any]]:
     """One feed from each file. The array of an .npy file gets the name "", which stands for the only input."""
+    if not paths:
+        return []
     from fnopt.runtime.archives import read_arrays
 
     return [arrays if isinstance(arrays := read_arrays(path), dict) else {"": arrays} for path in paths]

@@ -33,6 +33,7 @@ _MOST_PROFILE_ROWS = 25
 @options.targeting
 @options.choosing_the_pass
 @options.verify_switch
+@options.cache_switch
 @click.option("--placement", is_flag=True, help="List the nodes that ONNX Runtime does not run, and why.")
 @click.option("--profile", is_flag=True, help="List the slowest nodes and sessions.")
 @click.option("--trace", type=options.PATH, metavar="FILE.json", help="Save the profile as a Chrome trace.")

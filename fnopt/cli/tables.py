@@ -32,7 +32,8 @@ def summary(report: Report) -> Iterator[str]:
     rows.append(("Size", size(report.source_bytes or 0), size(saved.bytes)))
     yield from table(rows)
     files = " and ".join(str(path) for path in (saved.path, saved.data_path) if path)
-    yield printable(f"Wrote {files} in {report.seconds:.2f} s, with the pass {report.pass_name or 'none'}.")
+    origin = f"the pass {report.pass_name or 'none'}{', from the cache' * report.cached}"
+    yield printable(f"Wrote {files} in {report.seconds:.2f} s, with {origin}.")
     yield verdict(report.verification)
     for path in saved.superseded:
         yield printable(f"Note: {path} is superseded. Delete it if no other model reads it.")

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import filecmp
-import hashlib
 import itertools
 import os
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import xxhash
-
 from fnopt.errors import SaveError
+from fnopt.model.sources import SourceFile
 
 
 class Transaction:
@@ -45,14 +43,14 @@ class Transaction:
         """Give the data file a name that no other content has, and return it."""
         for attempt, path in enumerate(self._data_names(draft)):
             try:
-                path.open("xb").close()  # claims the name, also against a concurrent save
+                _rename_if_free(draft, path)
             except FileExistsError:
                 if attempt and not is_source(path) and filecmp.cmp(draft, path, shallow=False):
                     draft.unlink()
                     return path
             else:
                 self._undo.callback(_remove, path)
-                return draft.replace(path)
+                return path
         raise AssertionError("the names do not end")
 
     def commit(self, draft: Path) -> None:
@@ -66,10 +64,22 @@ class Transaction:
 
     def _data_names(self, draft: Path) -> Iterator[Path]:
         yield self.target.with_name(f"{self.target.name}.data")
-        with draft.open("rb") as file:
-            digest = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+        digest = SourceFile(draft).digest()[:8].hex()
         for count in itertools.count():
             yield self.target.with_name(f"{self.target.name}.{digest}{f'-{count}' if count else ''}.data")
+
+
+def _rename_if_free(draft: Path, path: Path) -> None:
+    """Raises FileExistsError otherwise, also against a concurrent save."""
+    try:
+        path.hardlink_to(draft)  # a rename over a placeholder would make ext4 write the whole file out first
+    except FileExistsError:
+        raise
+    except (OSError, NotImplementedError):  # the file system has no links
+        path.open("xb").close()
+        draft.replace(path)
+    else:
+        draft.unlink()
 
 
 def _remove(path: Path) -> None:

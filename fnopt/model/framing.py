@@ -18,6 +18,15 @@ VARINT, FIXED_64, DELIMITED, FIXED_32 = 0, 1, 2, 5
 MAX_DEPTH = 100
 """The protobuf library refuses deeper messages too."""
 
+LARGE = 1024
+"""From this many bytes on, a tensor's data is kept out of the protobuf messages."""
+
+# Fields of TensorProto. Their numbers are here so that a cached model can be saved without importing onnx.
+_FLOAT_DATA, RAW_DATA, _DOUBLE_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 4, 9, 10, 13, 14
+RAW_FIELDS = {RAW_DATA, _FLOAT_DATA, _DOUBLE_DATA}
+"""Those whose content is the elements' own bytes. The others hold varints."""
+_IS_EXTERNAL = bytes([_DATA_LOCATION << 3 | VARINT, 1])
+
 # The fields of onnx.proto that lead to dense tensors: message -> field number -> message.
 _ROUTES: dict[str, dict[int, str]] = {
     "model": {7: "graph", 25: "function"},
@@ -31,8 +40,21 @@ _ROUTES: dict[str, dict[int, str]] = {
 def fields(wire: Wire, position: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
     """Each field of a message: its number, its wire type, its start, the start of its content, and its end."""
     while position < end:
-        start = position
-        key, position = _read_varint(wire, position, end)
+        start, key = position, wire[position]
+        if (
+            key & 0x87 == DELIMITED
+            and key > 7
+            and position + 2 < end
+            and wire[position + 2] & wire[position + 1] < 0x80
+        ):
+            # Nearly every field of a graph: a key of one byte, and a length of one or two.
+            length, content = wire[position + 1], position + 2
+            if length >= 0x80:
+                length, content = length & 0x7F | wire[content] << 7, content + 1
+            if (position := content + length) <= end:
+                yield key >> 3, DELIMITED, start, content, position
+                continue
+        key, position = _read_varint(wire, start, end)
         content, wire_type = position, key & 7
         if wire_type == DELIMITED:
             length, content = _read_varint(wire, position, end)
@@ -79,6 +101,36 @@ def edit_tensors(
         return pieces
 
     return edit_message("model", 0, len(wire), 0)
+
+
+def split_external(wire: Wire, start: int, end: int) -> tuple[str, bytes] | None:
+    """The location of an external tensor, and its fields but those that make it external."""
+    found = list(fields(wire, start, end))
+    if not any(number == _DATA_LOCATION and wire[at:stop] == _IS_EXTERNAL for number, _, at, _, stop in found):
+        return None
+    entries = dict(_entry(wire, content, stop) for number, _, _, content, stop in found if number == _EXTERNAL_DATA)
+    rest = (wire[at:stop] for number, _, at, _, stop in found if number not in (_EXTERNAL_DATA, _DATA_LOCATION))
+    return entries.get(b"location", b"").decode(errors="replace"), b"".join(rest)
+
+
+def may_be_external(wire: Wire, start: int, end: int) -> bool:
+    """Whether a message can hold an external tensor. To search a large one would be to read its weights."""
+    return end - start >= 16 * LARGE or wire.find(b"location", start, end) >= 0
+
+
+def external_fields(**entries: object) -> bytes:
+    """What makes a tensor external when it is appended to it."""
+    pairs = (_field(1, key.encode()) + _field(2, str(value).encode()) for key, value in entries.items())
+    return b"".join(_field(_EXTERNAL_DATA, pair) for pair in pairs) + _IS_EXTERNAL
+
+
+def _entry(wire: Wire, start: int, end: int) -> tuple[bytes, bytes]:
+    parts = {number: wire[content:stop] for number, _, _, content, stop in fields(wire, start, end)}
+    return parts.get(1, b""), parts.get(2, b"")
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return header(number, len(content)) + content
 
 
 def _read_varint(wire: Wire, start: int, end: int) -> tuple[int, int]:

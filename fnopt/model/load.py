@@ -16,11 +16,12 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 
 from fnopt.errors import ModelError, UsageError, summary
 from fnopt.model import formats, framing, stowage, textual
+from fnopt.model.framing import LARGE, RAW_DATA, RAW_FIELDS
 from fnopt.model.skeleton import Skeleton, external_data, make_inline
-from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile
+from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile, Stored
 from fnopt.model.structure import check_structure
 from fnopt.model.walk import Parts
-from fnopt.model.weights import LARGE, RAW_DATA, RAW_FIELDS, Stored, byte_size
+from fnopt.model.weights import byte_size
 
 ModelLike: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
 
@@ -64,17 +65,8 @@ def load(model: ModelLike) -> Loaded:
             skeleton = Skeleton.of(model)
             check_structure(skeleton.proto, Parts(skeleton.proto))
             return Loaded(label, skeleton, data_files=skeleton.files())
-        content = _serialize(model) if isinstance(model, onnx.ModelProto) else bytes(model)
+        content = serialize(model) if isinstance(model, onnx.ModelProto) else bytes(model)
         return Loaded(label, _complete(_parse(content), SourceBytes(content), None))
-
-
-def data_locations(path: Path) -> list[str]:
-    """The external data files that the model at `path` names. A file that is no model names none."""
-    try:
-        tensors = Parts(_parse_file(SourceFile(path))).tensors()
-    except (OSError, ModelError):
-        return []
-    return sorted({entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"})
 
 
 @contextlib.contextmanager
@@ -92,7 +84,7 @@ def _blaming(label: str) -> Iterator[None]:
 
 def _load_file(name: str) -> Loaded:
     path = Path(name)
-    file, data_files = SourceFile(path), DataFiles(path.parent, path.resolve().parent)
+    file, data_files = SourceFile(path), DataFiles.beside(path)
     skeleton = _complete(_parse_file(file), file, data_files)
     return Loaded(name, skeleton, file, list(data_files.found.values()))
 
@@ -188,7 +180,7 @@ def _locate(tensor: onnx.TensorProto, source: Source, data_files: DataFiles | No
     return stored
 
 
-def _serialize(proto: onnx.ModelProto) -> bytes:
+def serialize(proto: onnx.ModelProto) -> bytes:
     try:
         return proto.SerializeToString()
     except EncodeError:  # over 2 GB, which is too much for the library but not for the format

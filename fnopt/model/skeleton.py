@@ -10,11 +10,12 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+import xxhash
 
 from fnopt.errors import ModelError
-from fnopt.model.sources import DataFiles, SourceFile
-from fnopt.model.walk import Contents
-from fnopt.model.weights import LARGE, Computed, Data, Stored, Weight
+from fnopt.model.sources import DataFiles, SourceFile, Stored
+from fnopt.model.walk import Contents, Parts
+from fnopt.model.weights import LARGE, Computed, Data, Sparse, Weight
 
 _Tensor = ir.TensorProtocol
 
@@ -89,6 +90,16 @@ class Skeleton:
             return None
         data = self.data[int(tensor.external_data[0].value)]
         return Weight(data, ir.DataType(tensor.data_type), tensor.dims, tensor.name)
+
+    def digest(self) -> str:
+        """Of the graph and every weight."""
+        digest = xxhash.xxh3_128(self.proto.SerializeToString(deterministic=True))
+        for weight in filter(None, map(self.weight, Parts(self.proto).tensors())):
+            data = weight.data
+            digest.update(f"{type(data).__name__}{getattr(data, 'field', '')}".encode())
+            for block in [data.proto.SerializeToString()] if isinstance(data, Sparse) else weight.blocks():
+                digest.update(block)
+        return digest.hexdigest()
 
     def files(self) -> list[SourceFile]:
         """The files that weights are read from directly."""

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import os
 import stat
+import threading
+import weakref
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO, TypeAlias
 
-import numpy as np
+import xxhash
+from google.protobuf.message import DecodeError
 
 from fnopt.errors import ModelError
+from fnopt.model import framing
 
 COPY_CHUNK = 4 << 20
 _LEAST_MAPPED = 256 << 10
+_HASH_CHUNK, _MOST_HASHING_THREADS = 8 << 20, 8
 
 
 class SourceFile:
@@ -36,6 +44,21 @@ class SourceFile:
     def require_unchanged(self) -> None:
         with self.opened():
             pass
+
+    def digest(self, length: int | None = None) -> bytes:
+        """Of its first `length` bytes, or of all. Chunks are hashed apart, so that several cores can share the work."""
+        end = self.size if length is None else length
+
+        def of_chunk(start: int) -> bytes:
+            digest = xxhash.xxh3_128()
+            digest.update(self.view(start, min(_HASH_CHUNK, end - start)))  # which lets other threads run
+            return digest.digest()
+
+        starts = range(0, end, _HASH_CHUNK)
+        if len(starts) < 4:
+            return xxhash.xxh3_128_digest(b"".join(map(of_chunk, starts)))
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_HASHING_THREADS)) as pool:
+            return xxhash.xxh3_128_digest(b"".join(pool.map(of_chunk, starts)))
 
     def is_at(self, path: Path) -> bool:
         """Whether replacing the name `path` would take this file away from its model."""
@@ -59,9 +82,13 @@ class SourceFile:
             raise ModelError(f"{self.path} has changed since the model was loaded")
 
     def read(self, offset: int, length: int) -> memoryview:
-        buffer = np.empty(length, np.uint8).data
         with self.opened() as file:
             file.seek(offset)
+            if length < _LEAST_MAPPED:
+                return memoryview(file.read(length))
+            import numpy as np  # its large buffers are aligned, and on huge pages
+
+            buffer = np.empty(length, np.uint8).data
             file.readinto(buffer)
         return buffer.toreadonly()
 
@@ -77,18 +104,35 @@ class SourceFile:
     def copy(self, offset: int, length: int, out: BinaryIO) -> None:
         with self.opened() as file:
             copied = _copy_in_kernel(file, offset, length, out)
-        for start in range(copied, length, COPY_CHUNK):
-            out.write(self.read(offset + start, min(COPY_CHUNK, length - start)))
+            for start in range(copied, length, COPY_CHUNK):
+                file.seek(offset + start)
+                out.write(file.read(min(COPY_CHUNK, length - start)))
+
+
+class HeldFile(SourceFile):
+    """A file that is never edited, but may be deleted at any time, as a cache's are. It is kept open."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file, self._turn = path, path.open("rb"), threading.RLock()
+        weakref.finalize(self, self._file.close)
+        self.size = os.fstat(self._file.fileno()).st_size
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[BufferedReader]:
+        with self._turn:
+            yield self._file
+            if os.fstat(self._file.fileno()).st_size != self.size:
+                raise ModelError(f"{self.path} has changed since it was opened")
 
 
 class SourceBytes:
     """A serialized model in memory."""
 
     def __init__(self, content: bytes) -> None:
-        self._content = memoryview(content)
+        self.content = content
 
     def read(self, offset: int, length: int) -> memoryview:
-        return self._content[offset : offset + length]
+        return memoryview(self.content)[offset : offset + length]
 
     view = read
 
@@ -99,6 +143,19 @@ class SourceBytes:
 Source: TypeAlias = SourceFile | SourceBytes
 
 
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A stretch of a source, encoded as the content of the TensorProto field `field`."""
+
+    source: Source
+    offset: int
+    length: int
+    field: int = framing.RAW_DATA
+
+    def read(self) -> memoryview:
+        return self.source.read(self.offset, self.length)
+
+
 class DataFiles:
     """Finds the external data of one model, and lets no location lead elsewhere."""
 
@@ -106,6 +163,10 @@ class DataFiles:
         # In the Hugging Face cache a model and its data are both links into another folder.
         self._folders = [folder.resolve(), *([resolved_folder] if resolved_folder else [])]
         self.found: dict[str, SourceFile] = {}
+
+    @classmethod
+    def beside(cls, model: Path) -> DataFiles:
+        return cls(model.parent, model.resolve().parent)
 
     def find(self, location: str) -> SourceFile:
         if location not in self.found:
@@ -127,6 +188,23 @@ class DataFiles:
         if not any(map(path.resolve().is_relative_to, self._folders)):
             raise ModelError("it resolves to a file outside the model's folder")
         return SourceFile(path)
+
+
+def data_locations(model: Path) -> list[str]:
+    """The data files that a binary model's dense tensors name. A file that is no such model names none."""
+    found: set[str] = set()
+
+    def note(start: int, end: int) -> list[bytes]:
+        if external := framing.split_external(wire, start, end):
+            found.add(external[0])
+        return []
+
+    try:
+        with SourceFile(model).opened() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as wire:
+            framing.edit_tensors(wire, functools.partial(framing.may_be_external, wire), note)
+    except (OSError, ValueError, DecodeError, ModelError):
+        return []
+    return sorted(found)
 
 
 def _state(status: os.stat_result) -> tuple[int, ...]:

@@ -8,9 +8,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
-from fnopt.model.weights import RAW_DATA, RAW_FIELDS, Stored, Weight
+from fnopt.model.framing import RAW_DATA, RAW_FIELDS
+from fnopt.model.sources import Stored
+
+if TYPE_CHECKING:
+    from fnopt.model.weights import Data, Weight
+
+_LEAST_FOR_TWO_THREADS = 1 << 20
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Called, from any thread, with the bytes written so far and the bytes to write in all."""
@@ -20,28 +26,38 @@ Progress: TypeAlias = Callable[[int, int], None]
 class Payload:
     """The bytes of a weight, not fetched yet."""
 
-    weight: Weight
-    stored: Stored | None
-    """Where they can be copied from, if they exist already."""
+    data: Data
+    dtype: int
+    dims: Sequence[int]
+    nbytes: int
+    is_external: bool = False
+    """Whether it is for a data file. In a model file, a weight in one of the varint fields keeps that encoding."""
 
-    @classmethod
-    def of(cls, weight: Weight, *, raw: bool) -> Payload:
-        """Unless `raw`, a weight in one of the varint fields keeps that encoding."""
-        data = weight.data
-        return cls(weight, data if isinstance(data, Stored) and (not raw or data.field in RAW_FIELDS) else None)
+    @property
+    def stored(self) -> Stored | None:
+        """Where they can be copied from, if they exist already."""
+        data = self.data
+        return data if isinstance(data, Stored) and (not self.is_external or data.field in RAW_FIELDS) else None
 
     @property
     def field(self) -> int:
         return self.stored.field if self.stored else RAW_DATA
 
     def __len__(self) -> int:
-        return self.stored.length if self.stored else self.weight.nbytes
+        return self.stored.length if self.stored else self.nbytes
+
+    def weight(self) -> Weight:
+        import onnx_ir as ir  # a model that is only copied together does without it
+
+        from fnopt.model.weights import Weight
+
+        return Weight(self.data, ir.DataType(self.dtype), self.dims)
 
     def write(self, out: BinaryIO) -> None:
-        if self.stored:
-            self.stored.source.copy(self.stored.offset, self.stored.length, out)
-        elif sum(map(out.write, self.weight.blocks())) != len(self):
-            raise ValueError(f"the data of {self.weight.name!r} does not match its type and shape")
+        if stored := self.stored:
+            stored.source.copy(stored.offset, stored.length, out)
+        elif sum(map(out.write, self.weight().blocks())) != len(self):
+            raise ValueError(f"the data of a weight does not match its type and its shape {list(self.dims)}")
 
 
 def write_pieces(pieces: Sequence[bytes | Payload], path: Path, progress: Progress | None) -> None:
@@ -62,9 +78,12 @@ def write_pieces(pieces: Sequence[bytes | Payload], path: Path, progress: Progre
             failed.set()
             raise
 
-    with ThreadPoolExecutor(1) as pool:
-        helper = pool.submit(work)
+    if offsets[-1] < _LEAST_FOR_TWO_THREADS:
         work()
-        helper.result()
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            helper = pool.submit(work)
+            work()
+            helper.result()
     if progress:
         progress(offsets[-1], offsets[-1])

@@ -13,29 +13,12 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.model import framing
-from fnopt.model.sources import Source
+from fnopt.model.framing import RAW_FIELDS
+from fnopt.model.sources import Stored
 
 Array: TypeAlias = npt.NDArray[Any]
 
-LARGE = 1024
-"""From this many bytes on, a tensor's data is kept out of the protobuf messages."""
-
-RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
-RAW_FIELDS = {RAW_DATA, onnx.TensorProto.FLOAT_DATA_FIELD_NUMBER, onnx.TensorProto.DOUBLE_DATA_FIELD_NUMBER}
-"""The fields of TensorProto whose content is the elements' own bytes. The others hold varints."""
-
-
-@dataclass(frozen=True, slots=True)
-class Stored:
-    """A stretch of a source, encoded as the content of the TensorProto field `field`."""
-
-    source: Source
-    offset: int
-    length: int
-    field: int = RAW_DATA
-
-    def read(self) -> memoryview:
-        return self.source.read(self.offset, self.length)
+LARGE = framing.LARGE
 
 
 @dataclass(frozen=True, slots=True)

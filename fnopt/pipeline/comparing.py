@@ -17,9 +17,9 @@ from fnopt.context import names
 from fnopt.errors import Error, InputError, UsageError, VerificationError, WorkerError, listing
 from fnopt.pipeline.compiling import compile
 from fnopt.pipeline.optimizing import optimize
-from fnopt.pipeline.prepare import InputShape
+from fnopt.pipeline.request import Feeds, InputShape, feed_list
 from fnopt.pipeline.running import accepted_feed
-from fnopt.pipeline.verifying import Feeds, feed_list, verify_models
+from fnopt.pipeline.verifying import verify_models
 from fnopt.pipeline.workers import Workers
 from fnopt.registry import registry_of
 
@@ -103,7 +103,7 @@ def _optimized(
     options: Mapping[str, Any],
 ) -> Trial:
     registry = registry_of(trial.pass_name)
-    result = optimize(source, registry=registry, input_shapes=input_shapes, options=options, verify=False)
+    result = optimize(source, registry=registry, input_shapes=input_shapes, options=options, verify=False, cache=False)
     trial.bytes = result.save(target).bytes
     trial.seconds, trial.nodes = result.report.seconds, result.report.after.nodes
     return trial
@@ -122,7 +122,7 @@ def _judged(
 
 def _feed(original: Path, given: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
     try:
-        executable = compile(original, registry=registry_of(plugins.NO_PASS), verify=False)
+        executable = compile(original, registry=registry_of(plugins.NO_PASS), verify=False, cache=False)
         if not given:
             return accepted_feed(executable)
         executable.run(None, given[0])
@@ -138,7 +138,7 @@ def _timed(trial: Trial, path: Path, feed: Mapping[str, Any] | None) -> Trial:
     if feed is None:
         return trial
     try:
-        executable = compile(path, registry=registry_of(plugins.NO_PASS), verify=False)
+        executable = compile(path, registry=registry_of(plugins.NO_PASS), verify=False, cache=False)
         end = time.perf_counter() + _LEAST_SECONDS
         while (start := time.perf_counter()) < end or len(samples) < _LEAST_RUNS:
             executable.run(None, feed)

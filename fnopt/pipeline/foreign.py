@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from fnopt.errors import PassError
 from fnopt.model.load import load
-from fnopt.model.save import to_proto
+from fnopt.model.packing import pack, to_proto
 from fnopt.model.walk import Contents
 from fnopt.model.weights import Weight
 from fnopt.pipeline.prepare import describe_outputs
@@ -26,7 +26,7 @@ def call_with_ir(optimize: Callable[[ir.Model], Any], model: ir.Model) -> ir.Mod
 
 
 def call_with_proto(optimize: Callable[[onnx.ModelProto], Any], model: ir.Model) -> ir.Model:
-    proto = to_proto(model)
+    proto = to_proto(pack(model))
     result = optimize(proto)
     if not isinstance(result, onnx.ModelProto | None):
         raise PassError(f"its optimizer returned a {type(result).__name__}, not an onnx.ModelProto or None")

@@ -53,4 +53,4 @@ def _provisions(extension: EntryPoint) -> list[str]:
         from fnopt.standard.extensions import rules_of  # needs onnx
 
         found += (f"rule {rule.name}" for rule in rules_of(extension))
-    return found
+    return found + ["cache"] * bool(plugins.hooks_of(extension).fnopt_cache_factory.get_hookimpls())

@@ -1,156 +1,164 @@
-"""The main job: load, prepare, run the registered pass, and verify."""
+"""The main job: the graph and then the verdict, each from the cache or made anew. A hit imports no onnx."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import time
-import warnings
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING
 
-import onnx_ir as ir
-
-from fnopt import metrics
-from fnopt.context import PassContext, names
-from fnopt.errors import Error, PassError, PassSkippedWarning, UsageError, VerificationError, listing
-from fnopt.model.load import Loaded, ModelLike, load
+from fnopt.cache import graphs
+from fnopt.cache.code import UnknownIdentityError
+from fnopt.cache.content import Content
+from fnopt.cache.entries import Draft
+from fnopt.cache.store import Store
+from fnopt.errors import PassError, VerificationError
 from fnopt.model.memory import collection_paused
-from fnopt.pipeline.prepare import Changes, InputShape, prepare
-from fnopt.pipeline.report import Census, Report
+from fnopt.outcome import Verification
+from fnopt.pipeline.keying import Keys
+from fnopt.pipeline.report import Report
+from fnopt.pipeline.request import Request, with_keywords_of
 from fnopt.pipeline.result import Result
-from fnopt.pipeline.verifying import Feeds, Verifier, rules_to_blame
-from fnopt.registry import DEFAULT_PASS, PassRegistry, global_registry, missing_control_nodes
-from fnopt.runtime.host import HostKernel, gather_host_kernels
-from fnopt.verify.form import lost_metadata
-from fnopt.verify.outcome import Verification
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from fnopt.model.load import Loaded, ModelLike
+    from fnopt.model.save import Packed
+    from fnopt.pipeline.job import Job
 
 
-def optimize(
-    model: ModelLike,
-    *,
-    input_shapes: Mapping[str, InputShape] | None = None,
-    dims: Mapping[str, int] | None = None,
-    outputs: Sequence[str] | None = None,
-    freeze_defaults: bool = False,
-    opset: int | None = None,
-    exact_opset: bool = False,
-    options: Mapping[str, Any] | None = None,
-    devices: Sequence[str] = ("cpu",),
-    jit_level: int = 2,
-    control_rets: Sequence[str] = (),
-    host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
-    trust_host_kernels: bool = False,
-    verify: bool = True,
-    feeds: Feeds | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    strict: bool = False,
-    on_error: Literal["raise", "keep"] = "raise",
-    registry: PassRegistry | None = None,
-) -> Result:
+@with_keywords_of(Request)
+def optimize(model: ModelLike, request: Request) -> Result:
     """Run the registered pass on a path, bytes, an `onnx.ModelProto` or an `onnx_ir.Model`, which is never changed.
 
     docs/api.md describes the keywords.
     """
+    return optimization(model, request).result()
+
+
+def optimization(model: ModelLike, request: Request) -> Optimization:
     start = time.perf_counter()
-    if on_error not in ("raise", "keep"):
-        raise UsageError(f"on_error must be 'raise' or 'keep', not {on_error!r}")
-    if strict and not verify:
-        raise UsageError("strict demands a verification, which is turned off")
-    kernels = gather_host_kernels(host_kernels)
-    trusted = kernels if trust_host_kernels else {}
-    context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(kernels), trusted)
-    chosen = None if outputs is None else names(outputs)
-    changes = Changes(input_shapes or {}, dims or {}, chosen, freeze_defaults, opset, exact_opset)
-    verifier = Verifier.of(feeds, rtol, atol, strict, kernels) if verify else None
-    registry = registry or global_registry()
-    registry.load_default()
-    with collection_paused():
-        source = load(model)
-    result = _Job(source, changes, context, registry, verifier).run(keep=on_error == "keep")
-    result.report.seconds = time.perf_counter() - start
-    return result
+    with contextlib.suppress(UnknownIdentityError), collection_paused():
+        if store := Store.of(request.cache):
+            keys = Keys(request)
+            if content := Content.of(model):
+                return CachedOptimization(model, request, start, store, keys, content)
+    return Optimization(model, request, start)
 
 
-@dataclass
-class _Job:
-    source: Loaded
-    changes: Changes
-    context: PassContext
-    """As the caller gave it. Each run of the pass gets a copy."""
-    registry: PassRegistry
-    verifier: Verifier | None
+class Optimization:
+    def __init__(self, model: ModelLike, request: Request, start: float) -> None:
+        self._model, self._request, self._start = model, request, start
 
-    def run(self, *, keep: bool) -> Result:
-        notes: list[str] = []
-        with collection_paused():
-            model = self.source.to_model()
-            before = Census.of(model)
-            if missing := missing_control_nodes(model, self.context):
-                known = listing(node.name for node in model.graph if node.name)
-                raise UsageError(f"the model has no node {listing(missing)} to keep; its nodes are {known}")
-            model = prepare(model, self.changes, self.context.control_rets, notes)
-        context, failure, start, end = self._fresh_context(), None, time.perf_counter(), None
+    def result(self) -> Result:
         try:
-            model = self.registry.run(model, context)
-            end = time.perf_counter()
-            verification = self._verify(model, context, has_run=self.registry.pass_name is not None)
+            result = self._verified()
         except (PassError, VerificationError) as error:
-            if not keep or self.registry.pass_name is None:
+            if not self._request.keeps_going or self._request.registry.pass_name is None:
                 raise
-            end, failure = end or time.perf_counter(), str(error)
-            model, context = self._prepared(self.changes), self._fresh_context()
-            verification = self._verify(model, context, has_run=False)
-            metrics.PASS_FALLBACKS.labels(self.registry.pass_name).inc()
-            warnings.warn(f"the model is not optimized: {failure}", PassSkippedWarning, stacklevel=3)
-        report = Report(
-            source=self.source.label,
-            source_bytes=sum(file.size for file in self.source.files) if self.source.file else None,
-            pass_name=self.registry.pass_name,
-            before=before,
-            after=Census.of(model),
-            pass_seconds=end - start,
-            rule_hits=dict(context.rule_hits.most_common()),
-            notes=notes + context.notes,
-            control_rets=list(context.control_rets),
-            control_rets_updated=list(context.control_rets) != self.context.control_rets,
-            verification=verification,
-            pass_error=failure,
-        )
-        return Result(model, report, self.source)
+            result = Result(*self._job.go_on_without_the_pass(error), self._loaded)
+        result.report.seconds = time.perf_counter() - self._start
+        return result
 
-    def _verify(self, model: ir.Model, context: PassContext, *, has_run: bool) -> Verification | None:
-        if self.verifier is None:
-            return None
-        if not has_run and self.changes.opset is None:
-            return self.verifier.conclude(Verification("verified", "nothing was rewritten"), self.source.label)
-        reference = self._prepared(dataclasses.replace(self.changes, opset=None))
-        if lost := lost_metadata(model, reference):
-            verification = Verification("mismatch", f"the interface has changed: {lost}")
-        else:
-            verification = self.verifier.compare(reference, model)
-        if verification.outcome == "mismatch" and has_run and self.registry.pass_name == DEFAULT_PASS:
-            verification.rules = rules_to_blame(
-                list(context.rule_hits), lambda skipped: self._is_right(reference, skipped, verification)
-            )
-        return self.verifier.conclude(verification, self.source.label)
+    def _verified(self) -> Result:
+        model, report = self._job.transform()
+        report.verification = self._job.verify(model, report)
+        return Result(model, report, self._loaded)
 
-    def _is_right(self, reference: ir.Model, skipped: Sequence[str], mismatch: Verification) -> bool:
-        """Whether the standard pass, without these rules, gives the right results where it did not."""
-        assert self.verifier is not None
-        context = self._fresh_context()
-        context.options = {**context.options, "skip": [*names(context.options.get("skip", ())), *skipped]}
-        try:
-            model = self.registry.run(self._prepared(self.changes), context)
-        except Error:
-            return False
-        return self.verifier.compare(reference, model, mismatch.feed).outcome != "mismatch"
+    @functools.cached_property
+    def _job(self) -> Job:
+        from fnopt.pipeline.job import Job
 
-    def _prepared(self, changes: Changes) -> ir.Model:
+        return Job(self._loaded, self._request)
+
+    @functools.cached_property
+    def _loaded(self) -> Loaded:
         with collection_paused():
-            return prepare(self.source.to_model(), changes, self.context.control_rets, [])
+            return self._load()
 
-    def _fresh_context(self) -> PassContext:
-        return dataclasses.replace(self.context, rule_hits=Counter(), notes=[])
+    def _load(self) -> Loaded:
+        from fnopt.model.load import load
+
+        return load(self._model)
+
+
+class CachedOptimization(Optimization):
+    def __init__(
+        self, model: ModelLike, request: Request, start: float, store: Store, keys: Keys, content: Content
+    ) -> None:
+        super().__init__(model, request, start)
+        self.store, self.keys, self.content, self.key = store, keys, content, keys.graph(content)
+        self.checksum: str | None = None
+        """That of the graph's entry, once it has one and has passed."""
+        self._fresh: tuple[ir.Model, Report] | None = None
+        self._packed: Packed | None = None
+
+    def report_in(self, plain: dict[str, object]) -> Report:
+        source = self.content
+        size = sum(file.size for file in (source.file, *source.data_files)) if source.file else None
+        return Report.from_entry(plain, source.label, size)
+
+    def _load(self) -> Loaded:
+        return self.content.loaded
+
+    def _verified(self) -> Result:
+        entry = self.store.find_or_make("graph", self.key, self._make_graph)
+        if entry is None:
+            assert self._fresh is not None
+            model, report = self._fresh
+            report.verification = self._job.verify(model, report)
+            return Result(model, report, self.content)
+        packed = graphs.model_in(entry, self.content)
+        if self._fresh is None:
+            result = Result(packed, self.report_in(entry.facts["report"]), self.content)
+        else:
+            result = Result(packed, self._fresh[1], self.content, self._reading_from(packed, self._fresh[0]))
+        if self._request.checks:
+            result.report.verification = self._verdict(result, entry.checksum)
+        self.checksum = entry.checksum
+        return result
+
+    def _make_graph(self) -> Draft | None:
+        from fnopt.model.packing import pack
+
+        model, report = self._fresh = self._job.transform()
+        if not self.may_store():
+            return None
+        with self.store.forgiving(), collection_paused():
+            self._packed = pack(model)
+            return graphs.draft_of(self._packed, self.content, report.to_entry())
+        return None
+
+    def _reading_from(self, stored: Packed, model: ir.Model) -> ir.Model:
+        """The weights that changed have been computed for the entry, and need not be again."""
+        from fnopt.model.packing import redirect_weights
+
+        assert self._packed is not None
+        pairs = zip(self._packed.weights, stored.weights, strict=True)
+        redirect_weights(model, {id(old.data): new.data for old, new in pairs})
+        return model
+
+    def _verdict(self, result: Result, checksum: str) -> Verification | None:
+        made: list[Verification | None] = []
+
+        def verify() -> Draft | None:
+            try:
+                made.append(verification := self._job.verify(result.glimpse(), result.report))
+            except VerificationError as error:
+                if error.verification.outcome == "mismatch":
+                    self.store.delete(self.key)
+                raise
+            return Draft(verification.to_dict()) if verification and self.may_store() else None
+
+        if key := self.keys.verdict(self.key, checksum):
+            entry = self.store.find_or_make("verdict", key, verify)
+            if entry and not made:
+                return dataclasses.replace(Verification(**entry.facts), seconds=0, cached=True)
+        else:
+            verify()
+        return made[0]
+
+    def may_store(self) -> bool:
+        return self.keys.is_current() and self.content.is_what_was_loaded()

@@ -5,8 +5,6 @@ from __future__ import annotations
 import difflib
 import operator
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import onnx_ir as ir
 
@@ -16,20 +14,7 @@ from fnopt.graph.inference import Inference
 from fnopt.graph.pack import refreshed_shape
 from fnopt.graph.unpack import Unit
 from fnopt.pipeline.opset import raise_opset
-
-InputShape: TypeAlias = Sequence[int | str | None]
-"""None or -1 leaves a dimension as it is, and a string names a dynamic one."""
-
-
-@dataclass(frozen=True)
-class Changes:
-    input_shapes: Mapping[str, InputShape] = field(default_factory=dict)
-    """By input. The name "" stands for the only input."""
-    dims: Mapping[str, int] = field(default_factory=dict)
-    outputs: Sequence[str] | None = None
-    freeze_defaults: bool = False
-    opset: int | None = None
-    exact_opset: bool = False
+from fnopt.pipeline.request import Changes, InputShape
 
 
 def prepare(model: ir.Model, changes: Changes, control_rets: Collection[str], notes: list[str]) -> ir.Model:

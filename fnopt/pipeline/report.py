@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from fnopt.model.save import Saved
-from fnopt.model.walk import Contents
-from fnopt.verify.outcome import Verification
+from fnopt.outcome import Verification
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Census:
 
     @classmethod
     def of(cls, model: ir.Model) -> Census:
+        from fnopt.model.walk import Contents  # a report from the cache needs no onnx
+
         counts = Counter(f"{n.domain}.{n.op_type}" if n.domain else n.op_type for n in Contents(model).nodes)
         del counts["Constant"]
         return cls(counts.total(), dict(counts.most_common()), model.opset_imports.get(""))
@@ -38,14 +40,16 @@ class Report:
     pass_name: str | None
     before: Census
     after: Census
-    pass_seconds: float
-    rule_hits: dict[str, int]
-    notes: list[str]
     control_rets: list[str]
-    control_rets_updated: bool
+    control_rets_updated: bool = False
     """Whether the pass changed the list of control nodes."""
-    verification: Verification | None
+    rule_hits: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    verification: Verification | None = None
     """None if it was turned off."""
+    cached: bool = False
+    """Whether the graph came from the cache, so that the pass did not run."""
+    pass_seconds: float = 0
     seconds: float = 0
     """The whole job, and then saving."""
     pass_error: str | None = None
@@ -58,6 +62,18 @@ class Report:
         return dataclasses.asdict(
             self, dict_factory=lambda pairs: {key: _plain(value) for key, value in pairs if key != "feed"}
         )
+
+    def to_entry(self) -> dict[str, Any]:
+        """What holds for any later job too. A cache may be shared, so it gets no path."""
+        verification = self.verification and dataclasses.replace(self.verification, seconds=0, cached=True)
+        timeless = dataclasses.replace(self, source="", pass_seconds=0, seconds=0, saved=None, cached=True)
+        return dataclasses.replace(timeless, verification=verification).to_dict()
+
+    @classmethod
+    def from_entry(cls, plain: dict[str, Any], source: str, source_bytes: int | None) -> Report:
+        parts: dict[str, Any] = {name: Census(**plain[name]) for name in ("before", "after")}
+        parts["verification"] = plain["verification"] and Verification(**plain["verification"])
+        return dataclasses.replace(cls(**plain | parts), source=source, source_bytes=source_bytes)
 
 
 def _plain(value: Any) -> Any:

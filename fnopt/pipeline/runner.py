@@ -73,6 +73,7 @@ class PassRunner:
             options=options,
             control_rets=control_rets,
             verify=False,
+            cache=False,
         )
 
     def _add(self, kind: str, count: int) -> Self:

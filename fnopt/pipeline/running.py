@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from fnopt.errors import InputError, RunError, SaveError
+from fnopt.errors import InputError, RunError
 from fnopt.model.atomic import Transaction
+from fnopt.model.save import failing_to_write
 from fnopt.model.weights import Array
 from fnopt.pipeline.compiling import CompiledExecutable
 from fnopt.runtime.archives import write_arrays
@@ -62,8 +63,5 @@ def save_trace(path: Path, profile: Profile) -> None:
 
 
 def _save(path: Path, write: Callable[[Path], None]) -> None:
-    try:
-        with contextlib.closing(Transaction(path)) as transaction:
-            transaction.commit(transaction.draft(write))
-    except OSError as error:
-        raise SaveError(f"{path}: not written: {error.strerror}") from error
+    with failing_to_write(path), contextlib.closing(Transaction(path)) as transaction:
+        transaction.commit(transaction.draft(write))

@@ -6,70 +6,48 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from fnopt import metrics
-from fnopt.errors import UsageError, VerificationError
+from fnopt.errors import VerificationError
 from fnopt.model.load import ModelLike, load
 from fnopt.model.memory import collection_paused
+from fnopt.outcome import Verification
+from fnopt.pipeline.request import Checks, Feeds, feed_list
 from fnopt.runtime.archives import write_arrays
 from fnopt.runtime.host import HostKernel, Operator, gather_host_kernels
-from fnopt.verify.outcome import Verification
-
-Feeds: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any]]
-"""One set of inputs by name, or several."""
 
 
 @dataclass(frozen=True)
 class Verifier:
-    feeds: Sequence[Mapping[str, Any]]
-    rtol: float | None
-    atol: float | None
-    strict: bool
+    checks: Checks
     host_kernels: Mapping[Operator, HostKernel]
-
-    @classmethod
-    def of(
-        cls,
-        feeds: Feeds | None,
-        rtol: float | None,
-        atol: float | None,
-        strict: bool,
-        kernels: Mapping[Operator, HostKernel],
-    ) -> Verifier:
-        for name, tolerance in (("rtol", rtol), ("atol", atol)):
-            if tolerance is not None and not tolerance >= 0:
-                raise UsageError(f"{name} must be zero or more, not {tolerance!r}")
-        return cls(feed_list(feeds), rtol, atol, strict, kernels)
 
     def compare(self, reference: ir.Model, candidate: ir.Model, feed: Mapping[str, Any] | None = None) -> Verification:
         from fnopt.verify.comparison import compare  # brings in ONNX Runtime, which verify=False does without
         from fnopt.verify.tolerance import Tolerance
 
-        start, feeds = time.perf_counter(), self.feeds if feed is None else [feed]
+        start, feeds = time.perf_counter(), self.checks.feeds if feed is None else [feed]
+        tolerance = Tolerance(self.checks.rtol, self.checks.atol)
         with collection_paused():
-            verification = compare(reference, candidate, feeds, Tolerance(self.rtol, self.atol), self.host_kernels)
+            verification = compare(reference, candidate, feeds, tolerance, self.host_kernels)
         verification.seconds = time.perf_counter() - start
         return verification
 
     def conclude(self, verification: Verification, label: str) -> Verification:
         """Count it, and raise if it is a failure."""
-        metrics.VERIFICATIONS.labels(verification.outcome).inc()
+        metrics.VERIFICATIONS.add(1, verification.outcome)
         if verification.outcome == "mismatch":
             verification.inputs_path = (verification.feed and _save_inputs(verification.feed)) or None
             advice = [f"--skip {','.join(verification.rules)} avoids it"] if verification.rules else []
             advice += [f"the inputs are in {verification.inputs_path}"] if verification.inputs_path else []
             raise VerificationError("; ".join([f"{label}: mismatch: {verification.reason}", *advice]), verification)
-        if verification.outcome == "not_verifiable" and self.strict:
+        if verification.outcome == "not_verifiable" and self.checks.strict:
             raise VerificationError(f"{label}: not verifiable: {verification.reason}", verification)
         return verification
-
-
-def feed_list(feeds: Feeds | None) -> list[Mapping[str, Any]]:
-    return [feeds] if isinstance(feeds, Mapping) else list(feeds or ())
 
 
 def verify_models(
@@ -83,7 +61,7 @@ def verify_models(
     host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
 ) -> Verification:
     """Raise VerificationError unless `candidate` has the interface of `reference` and gives its results."""
-    verifier = Verifier.of(feeds, rtol, atol, strict, gather_host_kernels(host_kernels))
+    verifier = Verifier(Checks(feed_list(feeds), rtol, atol, strict), gather_host_kernels(host_kernels))
     with collection_paused():
         first, second = load(reference), load(candidate)
         return verifier.conclude(verifier.compare(first.to_model(), second.to_model()), second.label)

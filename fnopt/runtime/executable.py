@@ -2,41 +2,26 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from fnopt.errors import RunError, summary
-from fnopt.model.load import ModelLike, load
-from fnopt.model.memory import collection_paused
 from fnopt.runtime.host import HostKernel, gather_host_kernels
-from fnopt.runtime.interface import Interface, NodeArg
-from fnopt.runtime.interpreter import Interpreter, Setting
-from fnopt.runtime.planner import Planner
-from fnopt.runtime.profile import Event, Profile
-from fnopt.runtime.program import recording, timed
-from fnopt.runtime.values import owned
+from fnopt.runtime.interface import NodeArg
+from fnopt.runtime.plan import Plan
+from fnopt.runtime.profile import Event, Profile, recording, timed
+
+if TYPE_CHECKING:
+    from fnopt.model.load import ModelLike
 
 
 class Executable:
     """A model that is ready to run, with the interface of `onnxruntime.InferenceSession`. Threads may share it."""
 
-    def __init__(self, setting: Setting) -> None:
-        with collection_paused():
-            planner = Planner(setting) if setting.sessions else Interpreter(setting)
-            planner.derive_shapes()
-            graph = planner.unit.graph
-            self._interface = Interface(graph)
-            self._input_names = [value.name or "" for value in graph.inputs]
-            self._output_names = [arg.name for arg in self._interface.outputs]
-            self._session = planner.whole_session() if isinstance(planner, Planner) else None
-            self._defaults: dict[str, Any] = {}
-            if self._session is None:
-                self._defaults = {v.name or "": setting.weights.array(v) for v in graph.defaults}
-                self._program = planner.program(graph)
-        self.placement = setting.placement
+    def __init__(self, plan: Plan) -> None:
+        self._interface, self._session, self._program = plan.interface, plan.session, plan.program
+        self._output_names = [arg.name for arg in plan.interface.outputs]
+        self.placement = plan.placement
         """Where each node runs, and why."""
 
     def get_inputs(self) -> list[NodeArg]:
@@ -60,6 +45,8 @@ class Executable:
 
     async def run_async(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """`run`, on a thread of the event loop's executor."""
+        import asyncio
+
         return await asyncio.to_thread(self.run, output_names, input_feed)
 
     def profile(self, input_feed: Mapping[str, Any]) -> Profile:
@@ -75,21 +62,25 @@ class Executable:
 
     def _run_checked(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         places, feed = self._interface.output_places(output_names), self._interface.checked(input_feed)
-        if self._session is not None:
-            try:
-                present = {name: value for name, value in feed.items() if value is not None}
-                return list(self._session.run([self._output_names[place] for place in places], present))
-            except Exception as error:
-                raise RunError(f"ONNX Runtime failed: {summary(error)}") from error
-        with np.errstate(all="ignore"):
-            results = self._program(*map((self._defaults | feed).get, self._input_names))
-        return [owned(results[place]) for place in places]
+        if self._program is not None:
+            return self._program(places, feed)
+        try:
+            present = {name: value for name, value in feed.items() if value is not None}
+            return list(self._session.run([self._output_names[place] for place in places], present))
+        except Exception as error:
+            raise RunError(f"ONNX Runtime failed: {summary(error)}") from error
 
 
 class InterpreterExecutable(Executable):
     """Evaluates a model as it is, node by node on NumPy, with no pass and no ONNX Runtime."""
 
     def __init__(self, model: ModelLike, host_kernels: Iterable[HostKernel | type[HostKernel]] = ()) -> None:
+        # Imported here, as an executable that comes whole from the cache needs no onnx.
+        from fnopt.model.load import load
+        from fnopt.model.memory import collection_paused
+        from fnopt.runtime.interpreter import Setting
+        from fnopt.runtime.planner import plan
+
         kernels = gather_host_kernels(host_kernels)
         with collection_paused():
-            super().__init__(Setting(load(model).to_model(), kernels))
+            super().__init__(plan(Setting(load(model).to_model(), kernels)))

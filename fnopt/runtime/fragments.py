@@ -8,7 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.model.weights import belongs_outside
+from fnopt.model.weights import Array, belongs_outside
+from fnopt.runtime.store import file_content
 
 
 class Fragment:
@@ -27,6 +28,7 @@ class Fragment:
         self._names: dict[Value, str] = {ABSENT: ""}
         self._taken = {value.name for value in interface}
         self._domains = {""}
+        self._size_names: dict[object, str] = {}
         self.proto = onnx.ModelProto()
         graph = self._main = self.proto.graph
         graph.name = "fragment"
@@ -39,6 +41,10 @@ class Fragment:
         self.output_names = [value.name for value in graph.output]
         self.proto.opset_import.extend(onnx.helper.make_opsetid(d, v) for d, v in opsets.items() if d in self._domains)
         self.proto.ir_version = max(onnx.helper.find_min_ir_version_for(list(self.proto.opset_import), True), 10)
+
+    def files(self) -> dict[str, Array]:
+        """The content of each large constant's file. It is not for keeping."""
+        return {name: file_content(value) for name, value in self.weights.items()}
 
     def take_weights_as_inputs(self, which: Callable[[Value], bool] = lambda _: True) -> dict[str, Value]:
         """Make inputs of the large constants, and return them by name."""
@@ -125,10 +131,13 @@ class Fragment:
         if value.dtype is None:
             return onnx.ValueInfoProto(name=name, type=value.type)
         # Two dimensions get one name only if they are provably equal, as ONNX Runtime plans its memory by the names.
-        dims = [dim if isinstance(dim, int) else f"size{id(dim)}" for dim in value.shape or ()]
+        dims = [dim if isinstance(dim, int) else self._size_name(dim) for dim in value.shape or ()]
         return onnx.helper.make_tensor_value_info(
             name, value.dtype, dims if with_shape and value.shape is not None else None
         )
+
+    def _size_name(self, dim: object) -> str:
+        return self._size_names.setdefault(dim, f"size{len(self._size_names)}")
 
 
 def free_values(nodes: Sequence[Node]) -> list[Value]:

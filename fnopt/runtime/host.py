@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -55,6 +56,10 @@ class HostKernel:
         """Limit the sizes that depend on the data. By default there is no limit."""
         return {}
 
+    def cache_key(self) -> str | None:
+        """All that it depends on beyond its code. With None, nothing that rests on it is cached."""
+        return None
+
 
 def host_kernel(
     domain: str,
@@ -63,11 +68,13 @@ def host_kernel(
     outputs: Callable[..., TensorSpec | Sequence[TensorSpec]] | None = None,
     bounds: Callable[..., Bounds] | None = None,
     constant_inputs: Sequence[int] = (),
+    cache_key: str | None = None,
 ) -> Callable[[Callable[..., Any]], HostKernel]:
     """Make a HostKernel of the function that follows, which becomes its `run`."""
 
     def make(run: Callable[..., Any]) -> HostKernel:
-        methods = {name: staticmethod(f) for name, f in {"run": run, "outputs": outputs, "bounds": bounds}.items() if f}
+        functions: dict[str, Any] = {"run": run, "outputs": outputs, "bounds": bounds, "cache_key": lambda: cache_key}
+        methods = {name: staticmethod(function) for name, function in functions.items() if function}
         members = {"domain": domain, "op_type": op_type, "constant_inputs": tuple(constant_inputs), **methods}
         kernel: HostKernel = type(op_type, (HostKernel,), members)()
         return kernel
@@ -92,6 +99,7 @@ def gather_host_kernels(given: Iterable[HostKernel | type[HostKernel]]) -> dict[
     return installed | own
 
 
+@functools.cache
 def host_kernels_of(extension: EntryPoint) -> list[HostKernel]:
     offered = plugins.offers(extension, "fnopt_host_kernels")
     with plugins.blaming(extension):

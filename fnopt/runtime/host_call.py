@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from fnopt import metrics
 from fnopt.errors import CompileError, summary
 from fnopt.graph.dims import Dim, Expr
 from fnopt.graph.inference.table import Fact
@@ -48,6 +50,7 @@ class HostCall:
         if node.bodies:
             raise CompileError(f"{node.describe()} has a subgraph, which a host kernel cannot take")
         self._kernel, self._node, self._constants = kernel, node, constants
+        self._operator = f"{node.domain}.{node.op_type}".lstrip(".")
         defaults = node.signature.defaults if node.signature else {}
         self._attributes = defaults | {attribute.name: _plain(attribute) for attribute in node.attributes}
         self._expected = functools.lru_cache(maxsize=256)(self._declare_for)
@@ -83,7 +86,12 @@ class HostCall:
             ) from error
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
-        returned = self._kernel.run(*map(read_only, inputs), **self._attributes)
+        start = time.perf_counter()
+        try:
+            returned = self._kernel.run(*map(read_only, inputs), **self._attributes)
+        finally:
+            metrics.HOST_KERNEL_SECONDS.add(time.perf_counter() - start, self._operator)
+            metrics.HOST_KERNEL_CALLS.add(1, self._operator)
         count = len(self._node.outputs)
         results = returned if isinstance(returned, tuple | list) else () if returned is None else (returned,)
         if len(results) < count:

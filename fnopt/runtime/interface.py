@@ -1,20 +1,18 @@
-"""A model's inputs and outputs, and checking a run's arguments against them."""
+"""A model's inputs and outputs. A session from the cache has them without onnx, until a run's arguments are wrong."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import onnx
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from fnopt.errors import InputError, listing
-from fnopt.graph.nodes import Graph
-from fnopt.model.stowage import declared_type
-from fnopt.runtime.values import read_only
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from fnopt.graph.nodes import Graph
 
 
 @dataclass(frozen=True)
@@ -27,23 +25,44 @@ class NodeArg:
 
     @classmethod
     def of(cls, value: ir.Value) -> NodeArg:
+        from fnopt.model.stowage import declared_type
+        from fnopt.runtime.arguments import type_name
+
+        declared = declared_type(value)
         dims = [(dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape or ()]
-        return cls(
-            value.name or "", type_name(declared_type(value)), dims if isinstance(value.type, ir.TensorType) else []
-        )
+        return cls(value.name or "", type_name(declared), dims if declared.HasField("tensor_type") else [])
 
 
 class Interface:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(
+        self, inputs: list[NodeArg], defaults: list[NodeArg], outputs: list[NodeArg], types: Mapping[str, bytes]
+    ) -> None:
+        """`types` has the serialized type of each input, with a default or without."""
+        self.inputs, self.defaults, self.outputs, self._types = inputs, defaults, outputs, types
+        self._required = [arg.name for arg in inputs if not arg.type.startswith("optional")]
+        self._places = {arg.name: place for place, arg in enumerate(outputs)}
+
+    @classmethod
+    def of(cls, graph: Graph) -> Interface:
+        from fnopt.model.stowage import declared_type
+
         assert graph.origin is not None
         declared = [value.origin for value in graph.inputs if value.origin]
-        self._types = {value.name or "": declared_type(value) for value in declared}
-        self.inputs = [NodeArg.of(value) for value in declared if not value.is_initializer()]
-        self.defaults = [NodeArg.of(value) for value in declared if value.is_initializer()]
-        self.outputs = [NodeArg.of(value) for value in graph.origin.outputs]
-        self._required = [arg.name for arg in self.inputs if not arg.type.startswith("optional")]
-        self._places = {arg.name: place for place, arg in enumerate(self.outputs)}
-        self._takes_as_it_is = functools.lru_cache(maxsize=1024)(self._check_layout)
+        return cls(
+            [NodeArg.of(value) for value in declared if not value.is_initializer()],
+            [NodeArg.of(value) for value in declared if value.is_initializer()],
+            [NodeArg.of(value) for value in graph.origin.outputs],
+            {value.name or "": declared_type(value).SerializeToString() for value in declared},
+        )
+
+    def to_plain(self) -> list[Any]:
+        groups = [[vars(arg) for arg in group] for group in (self.inputs, self.defaults, self.outputs)]
+        return [groups, {name: declared.hex() for name, declared in self._types.items()}]
+
+    @classmethod
+    def from_plain(cls, plain: list[Any]) -> Interface:
+        inputs, defaults, outputs = ([NodeArg(**arg) for arg in group] for group in plain[0])
+        return cls(inputs, defaults, outputs, {name: bytes.fromhex(declared) for name, declared in plain[1].items()})
 
     def output_places(self, names: Sequence[str] | None) -> Sequence[int]:
         if isinstance(names, str):
@@ -64,67 +83,12 @@ class Interface:
             )
         if missing := [name for name in self._required if name not in feed]:
             raise InputError(f"the input {listing(missing)} is missing; what came is {listing(feed)}")
-        return {
-            name: read_only(value)
-            if type(value) is np.ndarray and self._takes_as_it_is(name, value.dtype, value.shape)
-            else _checked(name, value, self._types[name])
-            for name, value in feed.items()
-        }
-
-    def _check_layout(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
-        return bool(_checked(name, np.broadcast_to(np.zeros((), dtype), shape), self._types[name]).dtype == dtype)
+        check = _argument_checker()
+        return {name: check(name, value, self._types[name]) for name, value in feed.items()}
 
 
-def type_name(proto: onnx.TypeProto) -> str:
-    match proto.WhichOneof("value"):
-        case "tensor_type":
-            return f"tensor({ir.DataType(proto.tensor_type.elem_type).name.lower()})"
-        case "sequence_type":
-            return f"seq({type_name(proto.sequence_type.elem_type)})"
-        case "optional_type":
-            return f"optional({type_name(proto.optional_type.elem_type)})"
-        case "map_type":
-            return f"map({ir.DataType(proto.map_type.key_type).name.lower()},{type_name(proto.map_type.value_type)})"
-    return "unknown"
+@functools.cache
+def _argument_checker() -> Callable[[str, Any, bytes], Any]:
+    from fnopt.runtime.arguments import checked_argument
 
-
-def _checked(name: str, value: Any, wanted: onnx.TypeProto, *, has_shape: bool = True) -> Any:
-    match wanted.WhichOneof("value"):
-        case "tensor_type":
-            return _checked_tensor(name, value, wanted.tensor_type, has_shape)
-        case "optional_type":
-            return None if value is None else _checked(name, value, wanted.optional_type.elem_type)
-        case "sequence_type" if isinstance(value, list | tuple):
-            return [_checked(name, item, wanted.sequence_type.elem_type, has_shape=False) for item in value]
-        case "map_type" if isinstance(value, Mapping):
-            return value
-        case "sequence_type" | "map_type":
-            raise InputError(f"the input {name!r} must be a {type_name(wanted)}, not a {type(value).__name__}")
-    return read_only(value)
-
-
-def _checked_tensor(name: str, value: Any, wanted: onnx.TypeProto.Tensor, has_shape: bool) -> Any:
-    dtype = ir.DataType(wanted.elem_type).numpy()
-    try:
-        # Python's own numbers and lists have no type to disagree with, as long as nothing is lost.
-        array = np.asarray(value)
-        if array.dtype == f"V{dtype.itemsize}":  # how an .npz file gives back the types that NumPy lacks
-            array = array.view(dtype)
-        elif not hasattr(value, "dtype") and (array.dtype.kind == "i" or not array.size):
-            array = np.array(value, dtype)  # which refuses an integer that does not fit
-        elif array.dtype.kind == "U" or not hasattr(value, "dtype"):
-            array = array.astype(dtype, casting="same_kind")
-    except (TypeError, ValueError, OverflowError):
-        array = np.empty(0, "V1")
-    if array.dtype != dtype:
-        raise InputError(f"the input {name!r} must be {dtype}, not {getattr(value, 'dtype', type(value).__name__)}")
-    if has_shape and wanted.HasField("shape"):
-        dims = [
-            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
-            for d in wanted.shape.dim
-        ]
-        if len(dims) != array.ndim or any(
-            isinstance(d, int) and d != n for d, n in zip(dims, array.shape, strict=True)
-        ):
-            raise InputError(f"the input {name!r} must have the shape {dims}, not {list(array.shape)}")
-    return read_only(array)
+    return checked_argument

@@ -17,13 +17,13 @@ from fnopt.kernels import find_kernel
 from fnopt.kernels.reference import evaluator
 from fnopt.kernels.signature import signature
 from fnopt.kernels.table import Kernel
+from fnopt.runtime.arguments import type_name
 from fnopt.runtime.control import CONTROL_FLOW, control_kernel
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.halves import in_single_precision
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.host_call import HostCalls
-from fnopt.runtime.interface import type_name
-from fnopt.runtime.placement import Placement
+from fnopt.runtime.plan import Placement
 from fnopt.runtime.program import Program, Step
 from fnopt.runtime.store import WeightStore
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import onnx
 import onnx_ir as ir
@@ -24,18 +23,6 @@ if TYPE_CHECKING:
 
 PASSABLE_TYPES = {dtype for dtype in ir.DataType if 0 < dtype <= ir.DataType.UINT64}
 """The element types that can be handed to a session and taken from it."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where one node runs, and why."""
-
-    node: str
-    op: str
-    where: Literal["onnxruntime", "host kernel", "interpreter"]
-    reason: str
-    session: int | None = None
-    """The number of its session of ONNX Runtime."""
 
 
 class Judge:

@@ -3,19 +3,45 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from fnopt.errors import CompileError, summary
 from fnopt.graph.nodes import Graph, Node, Value
+from fnopt.model.memory import collection_paused
 from fnopt.runtime.fragments import Fragment, free_values
-from fnopt.runtime.interpreter import Interpreter
-from fnopt.runtime.placement import PASSABLE_TYPES, Judge, Placement, stages
+from fnopt.runtime.interface import Interface
+from fnopt.runtime.interpreter import Interpreter, Setting
+from fnopt.runtime.placement import PASSABLE_TYPES, Judge, stages
+from fnopt.runtime.plan import Placement, Plan
 from fnopt.runtime.program import Step
-from fnopt.runtime.store import file_content
+from fnopt.runtime.values import owned
 
 if TYPE_CHECKING:
     from fnopt.runtime.sessions import Session, Sessions
+
+
+def plan(setting: Setting) -> Plan:
+    """Without sessions in the setting, everything is interpreted."""
+    with collection_paused():
+        planner = Planner(setting) if setting.sessions else Interpreter(setting)
+        planner.derive_shapes()
+        graph = planner.unit.graph
+        interface = Interface.of(graph)
+        if isinstance(planner, Planner) and (session := planner.whole_session()):
+            return Plan(interface, setting.placement, session=session)
+        names = [value.name or "" for value in graph.inputs]
+        defaults = {value.name or "": setting.weights.array(value) for value in graph.defaults}
+        program = planner.program(graph)
+
+    def run(places: Sequence[int], feed: Mapping[str, Any]) -> list[Any]:
+        with np.errstate(all="ignore"):
+            results = program(*map({**defaults, **feed}.get, names))
+        return [owned(results[place]) for place in places]
+
+    return Plan(interface, setting.placement, program=run)
 
 
 class Planner(Interpreter):
@@ -82,9 +108,9 @@ class Planner(Interpreter):
         return Step(run, inputs, outputs, self.setting.session_count - 1)
 
     def _open(self, fragment: Fragment, nodes: Sequence[Node], *, is_alone: bool) -> Session:
-        setting, files = self.setting, {name: file_content(value) for name, value in fragment.weights.items()}
+        setting = self.setting
         try:
-            session = self._sessions.open(fragment, files, is_alone=is_alone)
+            session = self._sessions.open(fragment, is_alone=is_alone)
         except CompileError:
             raise
         except Exception as error:

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fnopt.text import table
+
+if TYPE_CHECKING:
+    from fnopt.graph.nodes import Node
+
+recording: ContextVar[list[Event] | None] = ContextVar("recording", default=None)
+"""Where steps leave their times during a profiled run, those of subgraphs too."""
 
 
 @dataclass(frozen=True)
@@ -57,3 +66,16 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(json.dumps(self.chrome_trace()), encoding="utf-8")
+
+
+def timed(subject: Node | int, work: Callable[[], Sequence[Any]], events: list[Event]) -> Sequence[Any]:
+    start = time.perf_counter()
+    results = work()
+    seconds = time.perf_counter() - start
+    name, op = (f"session {subject}", "ONNX Runtime") if isinstance(subject, int) else (subject.label, subject.op_type)
+    events.append(Event(name, op, start, seconds, sum(map(_bytes_held, results))))
+    return results
+
+
+def _bytes_held(value: Any) -> int:
+    return sum(map(_bytes_held, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from fnopt.errors import RunError, summary
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.kernels.table import Kernel
-from fnopt.runtime.profile import Event
-from fnopt.runtime.values import bytes_held
-
-recording: ContextVar[list[Event] | None] = ContextVar("recording", default=None)
-"""Where steps leave their times during a profiled run, those of subgraphs too."""
+from fnopt.runtime.profile import recording, timed
 
 
 @dataclass
@@ -79,12 +73,3 @@ class Program:
             for slot in freed:
                 values[slot] = None
         return [values[slot] for slot in self._outputs]
-
-
-def timed(subject: Node | int, work: Callable[[], Sequence[Any]], events: list[Event]) -> Sequence[Any]:
-    start = time.perf_counter()
-    results = work()
-    seconds = time.perf_counter() - start
-    name, op = (f"session {subject}", "ONNX Runtime") if isinstance(subject, int) else (subject.label, subject.op_type)
-    events.append(Event(name, op, start, seconds, sum(map(bytes_held, results))))
-    return results

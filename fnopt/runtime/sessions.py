@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 # ONNX Runtime reports usage to its vendor unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 
 from fnopt.errors import CompileError, listing
-from fnopt.runtime.fragments import Fragment
+
+if TYPE_CHECKING:
+    import onnx
+
+    from fnopt.runtime.fragments import Fragment
 
 Session: TypeAlias = Any
 
+_DATA_FILE = "weights"
 _CPU = "CPUExecutionProvider"
 _LEVELS = {
     0: ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -37,22 +42,41 @@ class Sessions:
         self._providers, self._jit_level = [_provider(device) for device in devices], jit_level
         self.on_cpu_only = all(name == _CPU for name, _ in self._providers)
 
-    def open(self, fragment: Fragment, files: Mapping[str, np.ndarray], *, is_alone: bool) -> Session:
-        """`files` are the fragment's weights, which the session copies."""
-        options = _options(self._jit_level, is_alone)
-        if files:
-            buffers = list(files.values())
-            options.add_external_initializers_from_files_in_memory(list(files), buffers, [b.nbytes for b in buffers])
-        return self._start(fragment.proto, options)
+    def open(self, fragment: Fragment, *, is_alone: bool) -> Session:
+        """The session copies the fragment's weights."""
+        options, files = _options(self._jit_level, is_alone), fragment.files()
+        _add_files(options, files)
+        return self._start(fragment.proto.SerializeToString(), options)
+
+    def export(self, fragment: Fragment, folder: Path) -> tuple[Path, Path]:
+        """Write the fragment as ONNX Runtime has optimized it for this CPU: a model file and a data file."""
+        options, files, model = _options(self._jit_level, is_alone=False), fragment.files(), folder / "model.onnx"
+        _add_files(options, files)
+        options.optimized_model_filepath = str(model)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", _DATA_FILE)
+        # Packed weights in the file would double its size, and ONNX Runtime would pack them again to look them up.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        self._start(fragment.proto.SerializeToString(), options)
+        (folder / _DATA_FILE).touch()
+        return model, folder / _DATA_FILE
+
+    def reopen(self, model: bytes, data: memoryview, *, is_alone: bool) -> Session:
+        """A session from what `export` wrote. It reads its weights from `data`, without a copy."""
+        options, files = _options(0, is_alone), {_DATA_FILE: np.frombuffer(data, np.uint8)} if len(data) else {}
+        _add_files(options, files)
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+        session = self._start(model, options)
+        session.fnopt_files = files  # ONNX Runtime keeps no reference of its own
+        return session
 
     def open_lightly(self, proto: onnx.ModelProto, threads: int = 1) -> Session:
         """A session that holds no memory between runs, for a model without weights. It takes half a millisecond."""
         options = _options(0, is_alone=False)
         options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = threads, False, False
-        return self._start(proto, options)
+        return self._start(proto.SerializeToString(), options)
 
-    def _start(self, proto: onnx.ModelProto, options: Any) -> Session:
-        session = ort.InferenceSession(proto.SerializeToString(), options, self._providers, enable_fallback=0)
+    def _start(self, model: bytes, options: Any) -> Session:
+        session = ort.InferenceSession(model, options, self._providers, enable_fallback=0)
         if lost := [name for name, _ in self._providers if name not in session.get_providers()]:
             raise CompileError(f"ONNX Runtime could not start {listing(lost)}: the device or its libraries are absent")
         return session
@@ -64,6 +88,12 @@ def _options(jit_level: int, is_alone: bool) -> Any:
     if not is_alone:  # each session has its own threads, which would spin on the cores that the next one needs
         options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
+
+
+def _add_files(options: Any, files: dict[str, np.ndarray]) -> None:
+    if files:
+        buffers = list(files.values())
+        options.add_external_initializers_from_files_in_memory(list(files), buffers, [b.nbytes for b in buffers])
 
 
 def _provider(device: str) -> tuple[str, dict[str, str]]:

@@ -36,10 +36,6 @@ def constant_array(tensor: ir.TensorProtocol) -> Array:
     return np.asarray(read_only(array))
 
 
-def bytes_held(value: Any) -> int:
-    return sum(map(bytes_held, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
-
-
 def shape_size_bytes(dtype: Any, shape: Iterable[int] | None = None) -> int:
     """The bytes that a tensor takes in ONNX's layout, where types of under eight bits are packed.
 

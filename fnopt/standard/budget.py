@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.model.weights import Stored, Weight
+from fnopt.model.sources import Stored
+from fnopt.model.weights import Weight
 
 _NODE_BYTES = 24
 """About the least that a node takes in a file."""

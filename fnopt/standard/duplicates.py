@@ -9,8 +9,9 @@ import onnx_ir as ir
 import xxhash
 
 from fnopt.graph.nodes import Graph, Value
-from fnopt.model.sources import COPY_CHUNK
-from fnopt.model.weights import LARGE, RAW_FIELDS, Stored, Weight
+from fnopt.model.framing import RAW_FIELDS
+from fnopt.model.sources import COPY_CHUNK, Stored
+from fnopt.model.weights import LARGE, Weight
 
 RULE_NAME = "merge_duplicate_weights"
 _SAMPLE = 256

@@ -12,7 +12,7 @@ import fnopt
 from fnopt.graph.listing import model_lines
 from fnopt.model import textual
 from fnopt.model.load import load
-from fnopt.pipeline.verifying import Feeds
+from fnopt.pipeline.request import Feeds
 from fnopt.rules import Rule, RulePass
 
 _OPSET = 18

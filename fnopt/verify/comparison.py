@@ -10,12 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.errors import CompileError, listing
+from fnopt.outcome import Verification
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.interface import Interface
 from fnopt.verify import form
 from fnopt.verify.inputs import Feed, sample_feeds
 from fnopt.verify.lockstep import Finding, Lockstep
-from fnopt.verify.outcome import Verification
 from fnopt.verify.pair import Pair
 from fnopt.verify.runs import UNKNOWN, Run
 from fnopt.verify.tolerance import Difference, Tolerance, is_inexact
@@ -41,7 +41,7 @@ def compare(
         pair = Pair(reference, candidate, host_kernels)
     except CompileError as error:
         return Verification("not_verifiable", str(error))
-    interface = Interface(pair.reference.unit.graph)
+    interface = Interface.of(pair.reference.unit.graph)
     comparison, tries = _Comparison(pair, tolerance, is_made_up=not feeds), 0
     with np.errstate(all="ignore"):
         for group in [feeds] if feeds else sample_feeds(reference):

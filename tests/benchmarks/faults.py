@@ -125,7 +125,7 @@ def seeded_faults(folder, names, each):
     for name in names:
         path, rng = folder / f"{name}.onnx", random.Random(name)
         feeds = [dict(np.load(feed)) for feed in sorted(folder.glob(f"{name}.?.npz"))]
-        right = fnopt.optimize(path, verify=False).to_proto().SerializeToString()
+        right = fnopt.optimize(path, verify=False, cache=False).to_proto().SerializeToString()
         expected = results(right, feeds)
         for index in range(each):
             model, fault = onnx.ModelProto.FromString(right), FAULTS[index % len(FAULTS)]

@@ -51,7 +51,7 @@ def main() -> None:
     for name in args.models.split(",") if args.models else sorted(p.stem for p in args.folder.glob("*.onnx")):
         source = args.folder / f"{name}.onnx"
         with tempfile.TemporaryDirectory() as scratch:
-            saved = fnopt.optimize(source, opset=args.opset, verify=False).save(Path(scratch, "out.onnx"))
+            saved = fnopt.optimize(source, opset=args.opset, verify=False, cache=False).save(Path(scratch, "out.onnx"))
             sessions = [session(source), session(saved.path)]
             cells = []
             for path in sorted(args.folder.glob(f"{name}.?.npz")):

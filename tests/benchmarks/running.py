@@ -92,7 +92,7 @@ def overhead() -> None:
         '<ir_version: 10, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
     )
     feed = {"x": np.ones(2, np.float32)}
-    runners = ort.InferenceSession(model.SerializeToString()), fnopt.compile(model)
+    runners = ort.InferenceSession(model.SerializeToString()), fnopt.compile(model, cache=False)
     plain, compiled = medians_in_turn([partial(runner.run, None, feed) for runner in runners], 10, 5000)
     print(f"one node: ONNX Runtime {plain * 1e6:.2f} us, fnopt.compile {compiled * 1e6:.2f} us")
 
@@ -100,14 +100,14 @@ def overhead() -> None:
 def split_in_the_middle(folder: Path) -> None:
     """A kernel that copies its input, before the fourth of minilm's six layers."""
     model = onnx.load(folder / "minilm.onnx")
-    whole = fnopt.compile(model, verify=False)
+    whole = fnopt.compile(model, verify=False, cache=False)
     index, last = next(
         (i, n) for i, n in enumerate(model.graph.node) if n.name == "/encoder/layer.2/output/LayerNorm/Add_1"
     )
     model.graph.node.insert(index + 1, onnx.helper.make_node("Copy", ["middle"], last.output, domain="local"))
     last.output[0] = "middle"
     model.opset_import.add(domain="local", version=1)
-    split = fnopt.compile(model, host_kernels=[fnopt.host_kernel("local", "Copy")(np.copy)], verify=False)
+    split = fnopt.compile(model, host_kernels=[fnopt.host_kernel("local", "Copy")(np.copy)], verify=False, cache=False)
     for path in sorted(folder.glob("minilm.?.npz")):
         before, after = medians_in_turn(
             [partial(each.run, None, dict(np.load(path))) for each in (whole, split)], 10, 50

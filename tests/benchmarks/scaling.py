@@ -43,10 +43,10 @@ def main() -> None:
         print(f"{name:34}{seconds * 1e3:6.0f} ms {seconds / times[0]:5.2f}x")
     for shape in GRAPH_SHAPES:
         models = [parse(shape(count)) for count in (1000, 10_000)]
-        small, large = best_times([partial(fnopt.optimize, model, verify=False) for model in models], 5)
+        small, large = best_times([partial(fnopt.optimize, model, verify=False, cache=False) for model in models], 5)
         with tempfile.TemporaryDirectory() as scratch:
             paths = [write(Path(scratch, f"{index}.onnx"), model) for index, model in enumerate(models)]
-            short, long = best_times([partial(cli, "optimize", path, "--no-verify") for path in paths], 3)
+            short, long = best_times([partial(cli, "optimize", path, "--no-verify", "--no-cache") for path in paths], 3)
         print(
             f"{shape.__name__:18}{len(models[0].graph.node):6} nodes and ten times that:",
             f"API {small:6.3f} s, {large / small:4.1f}x; command {short:6.3f} s, {long / short:4.1f}x",

@@ -129,9 +129,10 @@ def test_onnx_runtime_is_imported_only_when_needed_and_with_telemetry_off_unless
 RESIDENT_GROWTH = """
 import gc, os, sys, fnopt, onnxruntime, numpy as np
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
-kernel, compile = fnopt.host_kernel("local", "Twice")(lambda x: x * 2), fnopt.compile
+import fnopt.pipeline.job, fnopt.runtime.planner
+kernel = fnopt.host_kernel("local", "Twice")(lambda x: x * 2)
 before = resident()
-executable = compile(sys.argv[1], host_kernels=[kernel], verify=False)
+executable = fnopt.compile(sys.argv[1], host_kernels=[kernel], verify=False)
 executable.run(None, {"v0": np.ones((1, 4096), np.float32)})
 gc.collect()
 print(resident() - before, len({p.session for p in executable.placement}) - 1)

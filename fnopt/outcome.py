@@ -21,6 +21,8 @@ class Verification:
     rules: list[str] = field(default_factory=list)
     """The rules of the pass without which it does not differ."""
     seconds: float = 0
+    cached: bool = False
+    """Whether an earlier job came to it."""
     feed: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """Those inputs."""
 

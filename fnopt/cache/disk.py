@@ -1,0 +1,179 @@
+"""The default cache: a folder with a file for each entry, of which the least recently used go first."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fnopt import metrics
+from fnopt.cache.interface import WORK_FOLDER, Cache, default_folder, make_private_folder
+from fnopt.cache.locks import locked
+from fnopt.errors import UsageError
+
+DEFAULT_CAPACITY = 8 << 30
+
+_ENTRY = re.compile(r"[0-9a-f]{32}\.fnopt")
+_LEFTOVER = re.compile(r"[0-9a-f]{32}\.(failure|\w+\.draft)")
+_LOCK = re.compile(r"[0-9a-f]{32}\.lock")
+_ABANDONED_SECONDS = 600
+_BLOCK = 4096
+_EVICTED_AHEAD = 20
+"""An eviction must list the folder. It takes one entry in this many more than it must, so that few stores do."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    entries: int
+    bytes: int
+
+
+class DiskCache(Cache):
+    """A hit sets its file's time, and a store adds to a running total, so neither slows as the entries grow many."""
+
+    capacity: int
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, capacity: int | None = None) -> None:
+        """The defaults are the user's cache folder, and FNOPT_CACHE_SIZE or else 8 GiB."""
+        self.folder = Path(folder).expanduser().absolute() if folder else default_folder()
+        self.capacity = configured_capacity() if capacity is None else capacity
+
+    @property
+    def work_folder(self) -> Path:
+        return self.folder / WORK_FOLDER
+
+    def get(self, key: str) -> Path | None:
+        path = self._path(key)
+        try:
+            owner = path.stat().st_uid
+        except FileNotFoundError:
+            return None
+        if hasattr(os, "geteuid") and owner not in (os.geteuid(), 0):
+            raise PermissionError(f"{path} belongs to another user, and is not trusted")
+        with contextlib.suppress(OSError):  # a read-only cache can still be read
+            _mark_as_used(path)
+        return path
+
+    def put(self, key: str, write: Callable[[Path], None]) -> None:
+        make_private_folder(self.work_folder)
+        self._remove_leftovers()
+        draft, path = self.work_folder / f"{key}.{os.urandom(8).hex()}.draft", self._path(key)
+        try:
+            draft.touch(0o600, exist_ok=False)
+            write(draft)
+            _mark_as_used(draft)
+            with self._accounting():
+                # The total goes up first. After a kill it is then too high, which the next eviction mends.
+                total = self._set_total(self._total() + _footprint(draft) - _footprint(path))
+                draft.replace(path)
+                if total > self.capacity:
+                    metrics.CACHE_EVICTIONS.add(self._evict(self.capacity, ahead=True).entries)
+                metrics.CACHE_SIZE.add(self._total())
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def delete(self, key: str) -> None:
+        if (path := self._path(key)).exists():
+            with self._accounting():
+                total = self._total() - _footprint(path)
+                path.unlink(missing_ok=True)
+                self._set_total(total)
+
+    def usage(self) -> Usage:
+        sizes = [size for _, size, _ in self._entries()]
+        return Usage(len(sizes), sum(sizes))
+
+    def prune(self, capacity: int | None = None) -> Usage:
+        """Remove what killed processes left, and the oldest entries down to `capacity`. Returns what went."""
+        if not self.folder.is_dir():
+            return Usage(0, 0)
+        with self._accounting():
+            self._remove_leftovers()
+            for path in self.work_folder.iterdir():
+                if _LOCK.fullmatch(path.name):
+                    with contextlib.suppress(TimeoutError), locked(path, wait=False):
+                        pass
+            return self._evict(self.capacity if capacity is None else capacity, ahead=False)
+
+    def _path(self, key: str) -> Path:
+        if not _ENTRY.fullmatch(name := f"{key}.fnopt"):
+            raise UsageError(f"a cache's key is 32 hexadecimal digits, not {key!r}")
+        return self.folder / name
+
+    @contextlib.contextmanager
+    def _accounting(self) -> Iterator[None]:
+        with locked(make_private_folder(self.work_folder) / "total.lock", keep_file=True):
+            yield
+
+    def _total(self) -> int:
+        try:
+            return int((self.work_folder / "total").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return self.usage().bytes
+
+    def _set_total(self, total: int) -> int:
+        # Overwritten in place: ext4 flushes a file that is truncated and written again.
+        with open(os.open(self.work_folder / "total", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(b"%20d" % max(total, 0))
+        return total
+
+    def _entries(self) -> list[tuple[int, int, str]]:
+        """The time of last use, the size and the path of each."""
+        found = []
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.folder) as listing:
+            for entry in listing:
+                with contextlib.suppress(FileNotFoundError):
+                    if _ENTRY.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                        found.append((entry.stat().st_mtime_ns, _in_blocks(entry.stat().st_size), entry.path))
+        return found
+
+    def _evict(self, capacity: int, *, ahead: bool) -> Usage:
+        entries = sorted(self._entries())
+        total = before = sum(size for _, size, _ in entries)
+        extra, count = len(entries) // _EVICTED_AHEAD if ahead and total > capacity else 0, 0
+        for _, size, path in entries:
+            if total <= capacity and (extra := extra - 1) < 0:
+                break
+            with contextlib.suppress(PermissionError):  # Windows keeps a file that is in use
+                Path(path).unlink(missing_ok=True)
+                total, count = total - size, count + 1
+        return Usage(count, before - self._set_total(total))
+
+    def _remove_leftovers(self) -> None:
+        for path in self.work_folder.iterdir():
+            with contextlib.suppress(OSError):
+                if _LEFTOVER.fullmatch(path.name) and time.time() - path.lstat().st_mtime > _ABANDONED_SECONDS:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def configured_capacity() -> int:
+    text = os.environ.get("FNOPT_CACHE_SIZE")
+    return parse_size(text, "FNOPT_CACHE_SIZE") if text else DEFAULT_CAPACITY
+
+
+def parse_size(text: str, origin: str) -> int:
+    """A unit with an i counts in 1024s, and one without in 1000s."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?", text.strip().lower())):
+        raise UsageError(f"{origin} is {text!r}, which is no size: write it as in 500MB or 20GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def _mark_as_used(path: Path) -> None:
+    now = time.time_ns()  # the file system's own clock is too coarse to order quick uses
+    os.utime(path, ns=(now, now))
+
+
+def _footprint(path: Path) -> int:
+    try:
+        return _in_blocks(path.stat().st_size)
+    except FileNotFoundError:
+        return 0
+
+
+def _in_blocks(size: int) -> int:
+    return size + -size % _BLOCK

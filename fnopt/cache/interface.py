@@ -1,0 +1,47 @@
+"""What a cache must do. Keys, checksums, locks, warnings and metrics are not its business."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+
+WORK_FOLDER = "fnopt-work"
+
+
+class Cache(ABC):
+    """Keeps files by keys of 32 hexadecimal digits. Any thread may call it, and any method may raise."""
+
+    capacity: int | None = None
+    """An entry of more bytes than this is not offered to it."""
+
+    @abstractmethod
+    def get(self, key: str) -> Path | None:
+        """A local file with the entry. It may be deleted or replaced at any time, but never edited."""
+
+    @abstractmethod
+    def put(self, key: str, write: Callable[[Path], None]) -> None:
+        """Have `write` fill an empty file of your making, and then publish that in one step, unless `write` raises."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove the entry, if there is one."""
+
+    @property
+    def work_folder(self) -> Path:
+        """For locks and scratch files. Processes that share it never compile one key at once."""
+        return default_folder() / WORK_FOLDER
+
+
+def default_folder() -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("fnopt", appauthor=False)
+
+
+def make_private_folder(work_folder: Path) -> Path:
+    """The cache's own folder, which holds it, is made private too if it is new."""
+    if not work_folder.is_dir():
+        work_folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        work_folder.mkdir(0o700, exist_ok=True)
+    return work_folder

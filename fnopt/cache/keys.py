@@ -1,0 +1,58 @@
+"""Keys, from values whose identity is certain."""
+
+from __future__ import annotations
+
+import functools
+import platform
+import sys
+from collections.abc import Mapping
+
+import xxhash
+
+from fnopt.cache.code import UnknownIdentityError
+from fnopt.cache.entries import VERSION
+
+_CPU_FACTS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part")
+
+
+def key_of(*parts: object) -> str:
+    """Raises UnknownIdentityError for anything but plain data and arrays."""
+    return xxhash.xxh3_128_hexdigest(ascii(_plain((VERSION, parts))).encode())
+
+
+def own_key(plugin: object) -> str:
+    """What a pass or a host kernel says that it depends on."""
+    method = getattr(plugin, "cache_key", None)
+    key = method() if callable(method) else None
+    if key is None:
+        raise UnknownIdentityError
+    return key_of(key)
+
+
+@functools.cache
+def cpu() -> str:
+    """What ONNX Runtime chooses kernels and layouts by. Where the system does not tell, this one machine."""
+    try:
+        with open("/proc/cpuinfo", encoding="utf-8") as file:
+            first = file.read(1 << 14).partition("\n\n")[0]
+    except OSError:
+        first = ""
+    facts = [line for line in first.splitlines() if line.partition(":")[0].strip() in _CPU_FACTS]
+    return key_of(sys.platform, platform.machine(), facts or [platform.node(), platform.processor()])
+
+
+def _plain(value: object) -> object:
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return value
+    if type(value) in (list, tuple, range):
+        return [type(value).__name__, *map(_plain, value)]  # type: ignore[call-overload]
+    if isinstance(value, set | frozenset):
+        return ["set", *sorted(ascii(_plain(item)) for item in value)]
+    if isinstance(value, Mapping):
+        return ["dict", *((_plain(key), _plain(item)) for key, item in value.items())]
+    numpy = sys.modules.get("numpy")
+    if numpy and (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
+        array = numpy.asarray(value)
+        content = _plain(array.tolist()) if array.dtype.kind in "OT" else xxhash.xxh3_128_hexdigest(array.tobytes())
+        return ["array", str(array.dtype), array.shape, content]
+    raise UnknownIdentityError(f"a {type(value).__name__} has no certain identity")

@@ -1,0 +1,130 @@
+"""One job's use of a cache. Whatever the cache does, the job gets the right result, and at most one warning."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fnopt import metrics
+from fnopt.cache.entries import DamagedError, Draft, Entry
+from fnopt.cache.factory import get_cache_factory
+from fnopt.cache.interface import Cache, make_private_folder
+from fnopt.cache.locks import Turn
+from fnopt.errors import CacheWarning, Error, UsageError, summary
+
+_CAN_RENAME_OPEN_FILES = os.name == "posix"
+
+
+class Store:
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self._has_warned = cache, False
+
+    @classmethod
+    def of(cls, choice: bool | Cache) -> Store | None:
+        """From the keyword `cache`."""
+        if not choice and not isinstance(choice, Cache):
+            return None
+        try:
+            cache = get_cache_factory()() if choice is True else choice
+        except Error:
+            raise
+        except Exception as error:
+            _warn(error)
+            return None
+        if not isinstance(cache, Cache):
+            raise UsageError(f"a cache must be an fnopt.Cache, not {cache!r}")
+        return None if cache.capacity == 0 else cls(cache)
+
+    def find(self, kind: str, key: str) -> Entry | None:
+        return _counted(kind, self.peek(key))
+
+    def find_or_make(self, kind: str, key: str, make: Callable[[], Draft | None]) -> Entry | None:
+        """Of all who ask at once, one calls `make`. The result is None if the cache did not take what that gave."""
+        if entry := self.peek(key):
+            return _counted(kind, entry)
+        with contextlib.ExitStack() as held:
+            turn = None
+            with self.forgiving():
+                turn = Turn(make_private_folder(self._cache.work_folder), key)
+                held.enter_context(turn.lock)
+            if entry := self.find(kind, key):
+                return entry
+            if turn:
+                turn.raise_awaited_failure()
+                held.enter_context(turn.sharing_failure())
+            draft = make()
+            return self.put(key, draft) if draft else None
+
+    def peek(self, key: str) -> Entry | None:
+        """A lookup that is not counted."""
+        with self.forgiving():
+            path = self._cache.get(key)
+            try:
+                return Entry.read(key, path) if path else None
+            except FileNotFoundError:  # evicted this instant
+                return None
+            except DamagedError:
+                metrics.CACHE_ERRORS.add(1)
+                self._cache.delete(key)
+        return None
+
+    def put(self, key: str, draft: Draft) -> Entry | None:
+        """Returns the entry as it was written, even if it is evicted at once."""
+        written: list[Entry | None] = [None]
+
+        def write(path: Path) -> None:
+            draft.write(key, path)
+            if _CAN_RENAME_OPEN_FILES:
+                written[0] = Entry.read(key, path, is_new=True)
+
+        with self.forgiving():
+            if self._cache.capacity is not None and draft.body_size > self._cache.capacity:
+                raise OSError(f"an entry of {draft.body_size:,} bytes is over its size of {self._cache.capacity:,}")
+            self._cache.put(key, write)
+        entry = written[0] if _CAN_RENAME_OPEN_FILES else self.peek(key)
+        metrics.CACHE_WRITTEN_BYTES.add(entry.size if entry else 0)
+        return entry
+
+    def delete(self, key: str) -> None:
+        with self.forgiving():
+            self._cache.delete(key)
+
+    @contextlib.contextmanager
+    def scratch(self, key: str) -> Iterator[Path | None]:
+        """An empty folder, on the cache's disk."""
+        folder = None
+        with self.forgiving():
+            folder = Path(tempfile.mkdtemp(".draft", f"{key}.", make_private_folder(self._cache.work_folder)))
+        try:
+            yield folder
+        finally:
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self._has_warned:
+                self._has_warned = True
+                _warn(error)
+
+
+def _counted(kind: str, entry: Entry | None) -> Entry | None:
+    (metrics.CACHE_HITS if entry else metrics.CACHE_MISSES).add(1, kind)
+    if entry:
+        metrics.CACHE_READ_BYTES.add(entry.size)
+    return entry
+
+
+def _warn(error: Exception) -> None:
+    metrics.CACHE_ERRORS.add(1)
+    # Without the file's name, a program that meets the same trouble with each model hears of it once.
+    cause = error.strerror if isinstance(error, OSError) and error.strerror else summary(error)
+    warnings.warn(f"going on without the cache, which failed: {cause}", CacheWarning, stacklevel=1)

@@ -1,0 +1,81 @@
+"""Between an IR model and the packed form in which it is saved and cached."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import onnx
+import onnx_ir as ir
+
+from fnopt.errors import ModelError, summary
+from fnopt.model import framing, stowage
+from fnopt.model.save import Packed
+from fnopt.model.skeleton import Skeleton, make_inline
+from fnopt.model.stream import Payload
+from fnopt.model.walk import Contents, Parts
+from fnopt.model.weights import Data, Weight, belongs_outside
+
+
+def pack(model: ir.Model) -> Packed:
+    try:
+        return pack_skeleton(Skeleton.of(model))
+    except ir.serde.SerdeError as error:
+        raise ModelError(summary(error.__cause__ or error)) from error
+
+
+def pack_skeleton(skeleton: Skeleton) -> Packed:
+    """It uses the skeleton up."""
+    parts = Parts(skeleton.proto)
+    for graph in parts.graphs:
+        # onnx_ir repeats each initializer's type and shape in value_info, which only makes the file larger.
+        initializers = {tensor.name for tensor in graph.initializer}
+        notes = [n for n in graph.value_info if n.name not in initializers or n.doc_string or n.metadata_props]
+        graph.ClearField("value_info")
+        graph.value_info.extend(notes)
+    stowage.unstow(skeleton, parts)
+    weights: list[Payload] = []
+    for tensor in parts.tensors():
+        if weight := skeleton.weight(tensor):
+            tensor.external_data[0].value = str(len(weights))
+            weights.append(Payload(weight.data, int(weight.dtype), weight.dims, weight.nbytes))
+    # Runtimes look for external data only in initializers and Constant nodes.
+    candidates = [tensor for graph in parts.graphs for tensor in graph.initializer]
+    candidates += (attribute.t for attribute in parts.attributes if attribute.name == "value")
+    outside = [
+        int(tensor.external_data[0].value)
+        for tensor in candidates
+        if tensor.data_location == onnx.TensorProto.EXTERNAL
+        and belongs_outside(ir.DataType(tensor.data_type), tensor.dims)
+    ]
+    return Packed(skeleton.proto.SerializeToString(), weights, outside)
+
+
+def unpack(packed: Packed) -> ir.Model:
+    skeleton = _skeleton(packed)
+    stowage.stow(skeleton, Parts(skeleton.proto))
+    return skeleton.to_model()
+
+
+def to_proto(packed: Packed) -> onnx.ModelProto:
+    """The whole model in memory."""
+    skeleton = _skeleton(packed)
+    for tensor in Parts(skeleton.proto).tensors():
+        if weight := skeleton.weight(tensor):
+            payload = packed.weights[int(tensor.external_data[0].value)]
+            make_inline(tensor)
+            if payload.stored and payload.field != framing.RAW_DATA:
+                tensor.MergeFromString(framing.header(payload.field, len(payload)) + payload.stored.read())
+            else:
+                tensor.raw_data = weight.tobytes()
+    return skeleton.proto
+
+
+def redirect_weights(model: ir.Model, moved: Mapping[int, Data]) -> None:
+    """Give the weights of `model` another place to read from, by the `id` of their data."""
+    for value in Contents(model).initializers:
+        if isinstance(weight := value.const_value, Weight):
+            weight.data = weight.raw = moved.get(id(weight.data), weight.data)
+
+
+def _skeleton(packed: Packed) -> Skeleton:
+    return Skeleton(onnx.ModelProto.FromString(packed.wire), [weight.data for weight in packed.weights])

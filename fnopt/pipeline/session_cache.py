@@ -1,0 +1,75 @@
+"""Sessions of ONNX Runtime that start from a graph that it has already optimized, with the weights mapped in place."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import xxhash
+
+from fnopt.cache.entries import Draft, Entry
+from fnopt.cache.keys import key_of
+from fnopt.cache.store import Store
+from fnopt.model.sources import SourceFile, Stored
+from fnopt.model.stream import Payload
+from fnopt.runtime.sessions import Session, Sessions
+
+if TYPE_CHECKING:
+    from fnopt.runtime.fragments import Fragment
+
+_UINT8 = 2
+
+
+class CachedSessions(Sessions):
+    def __init__(self, devices: Sequence[str], jit_level: int, store: Store) -> None:
+        super().__init__(devices, jit_level)
+        self._store, self._count = store, 0
+        self.prefix: str | None = None
+        """Names the graph that the fragments are of. Without it, nothing is cached."""
+        self.latest_key: str | None = None
+        """The entry that the latest session came from."""
+
+    def find(self, key: str) -> Session | None:
+        """The session of a whole model."""
+        return self._reopened(self._store.find("session", key), is_alone=True)
+
+    def open(self, fragment: Fragment, *, is_alone: bool) -> Session:
+        self.latest_key, self._count = None, self._count + 1
+        if self.prefix is None:
+            return super().open(fragment, is_alone=is_alone)
+        # The fragment has no weights in it. Which they are follows from the graph and from its place in the plan.
+        key = key_of(self.prefix, self._count, xxhash.xxh3_128_hexdigest(fragment.proto.SerializeToString()))
+        with contextlib.ExitStack() as cleanup:
+            entry = self._store.find_or_make(
+                "session", key, lambda: self._draft(fragment, cleanup.enter_context(self._store.scratch(key)))
+            )
+        if session := self._reopened(entry, is_alone=is_alone):
+            self.latest_key = key
+            return session
+        return super().open(fragment, is_alone=is_alone)
+
+    def _draft(self, fragment: Fragment, folder: Path | None) -> Draft | None:
+        if folder is None:
+            return None
+        try:
+            model, data = map(SourceFile, self.export(fragment, folder))
+        except Exception:  # opening it in the ordinary way then succeeds, or gives the real error
+            return None
+        pieces = [Payload(Stored(file, 0, file.size), _UINT8, [file.size], file.size) for file in (data, model)]
+        return Draft({"data": data.size, "model": model.size}, pieces)
+
+    def _reopened(self, entry: Entry | None, *, is_alone: bool) -> Session | None:
+        if entry is None:
+            return None
+        data_size, model_size = entry.facts["data"], entry.facts["model"]
+        try:
+            data = entry.body.view(0, data_size)
+            session = self.reopen(bytes(entry.body.read(data_size, model_size)), data, is_alone=is_alone)
+        except Exception:  # ONNX Runtime cannot read back all that it writes
+            return None
+        if isinstance(data.obj, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            data.obj.madvise(mmap.MADV_DONTNEED)  # the weights that it has packed for itself are not read again
+        return session
