@@ -10,6 +10,7 @@ from .errors import CacheWarning as CacheWarning
 from .errors import CompileError as CompileError
 from .errors import Error as Error
 from .errors import InputError as InputError
+from .errors import MetricsWarning as MetricsWarning
 from .errors import ModelError as ModelError
 from .errors import PassAlreadyRegisteredError as PassAlreadyRegisteredError
 from .errors import PassError as PassError
@@ -21,10 +22,14 @@ from .errors import UnknownPassError as UnknownPassError
 from .errors import UsageError as UsageError
 from .errors import VerificationError as VerificationError
 from .errors import WorkerError as WorkerError
+from .exporting import export_metrics as export_metrics
 from .hookspecs import hookimpl as hookimpl
 from .outcome import Verification as Verification
 from .pipeline.adapters import ir_pass as ir_pass
 from .pipeline.adapters import proto_pass as proto_pass
+from .pipeline.batch import BatchItem as BatchItem
+from .pipeline.batch import optimize_many as optimize_many
+from .pipeline.comparing import Trial as Trial
 from .pipeline.comparing import compare_passes as compare_passes
 from .pipeline.compiling import compile as compile
 from .pipeline.inventory import Plugin as Plugin

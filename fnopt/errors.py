@@ -82,6 +82,10 @@ class CacheWarning(UserWarning):
     """The cache is full, read-only or out of reach, and the job went on without it."""
 
 
+class MetricsWarning(UserWarning):
+    """The metrics could not be served, written or pushed."""
+
+
 def listing(names: Iterable[object]) -> str:
     """Names for a message: quoted, so that odd characters show, and cut short where there are many."""
     quoted = [repr(name) for name in names]

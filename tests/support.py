@@ -2,12 +2,14 @@
 
 import subprocess
 import sysconfig
+import time
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+from prometheus_client import REGISTRY
 
 import fnopt
 
@@ -34,6 +36,17 @@ def parse(text, opset=18, ir_version=10, **tensors):
 def optimize_unverified(model, **keywords):
     """The rules themselves must be right."""
     return fnopt.optimize(model, verify=False, cache=False, **keywords)
+
+
+def metric(name, **labels):
+    return REGISTRY.get_sample_value(name, labels) or 0
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def no_pass():

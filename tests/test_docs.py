@@ -20,7 +20,9 @@ def page(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["api", "plugins", "rules", "running", "testing", "verification"])
+@pytest.mark.parametrize(
+    "name", ["api", "batches", "cache", "metrics", "plugins", "rules", "running", "testing", "verification"]
+)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "model.onnx")
@@ -29,6 +31,12 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     namespace = {}
     for example in examples:
         exec(example, namespace)
+
+
+def test_the_example_cache_keeps_the_contract(pytester):
+    first, second = re.findall(r"```python\n(.*?)```", page("docs/cache.md"), re.DOTALL)
+    pytester.makepyfile(first.partition("fnopt.set_cache_factory")[0] + second)
+    pytester.runpytest_subprocess().assert_outcomes(passed=6)
 
 
 def test_the_tutorial_builds_the_example_and_its_commands_print_what_it_says():

@@ -40,8 +40,13 @@ class DiskCache(Cache):
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, capacity: int | None = None) -> None:
         """The defaults are the user's cache folder, and FNOPT_CACHE_SIZE or else 8 GiB."""
-        self.folder = Path(folder).expanduser().absolute() if folder else default_folder()
+        self._folder = Path(folder).expanduser().absolute() if folder else None
         self.capacity = configured_capacity() if capacity is None else capacity
+
+    @property
+    def folder(self) -> Path:
+        """The default is looked up late, as the cache may have been sent to a worker on another machine."""
+        return self._folder or default_folder()
 
     @property
     def work_folder(self) -> Path:

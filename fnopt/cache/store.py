@@ -6,11 +6,10 @@ import contextlib
 import os
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fnopt import metrics
+from fnopt import metrics, notices
 from fnopt.cache.entries import DamagedError, Draft, Entry
 from fnopt.cache.factory import get_cache_factory
 from fnopt.cache.interface import Cache, make_private_folder
@@ -127,4 +126,4 @@ def _warn(error: Exception) -> None:
     metrics.CACHE_ERRORS.add(1)
     # Without the file's name, a program that meets the same trouble with each model hears of it once.
     cause = error.strerror if isinstance(error, OSError) and error.strerror else summary(error)
-    warnings.warn(f"going on without the cache, which failed: {cause}", CacheWarning, stacklevel=1)
+    notices.warn(CacheWarning(f"going on without the cache, which failed: {cause}"))

@@ -24,7 +24,7 @@ class _Command(click.Command):
 
 
 @click.command("optimize", cls=_Command)
-@click.argument("source", type=click.Path(readable=False))
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False))
 @click.option(
     "-o",
     "--output",
@@ -66,9 +66,14 @@ class _Command(click.Command):
     help="Put the weights in a data file, or in the model file.  [default: as in SOURCE]",
 )
 @click.option("--explain", is_flag=True, help="List the rules that fired and the operators that are left.")
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes for a batch.  [default: one a CPU, up to 8]"
+)
+@click.option("--dask", metavar="ADDRESS", help="Run a batch on the Dask cluster with this scheduler.")
+@shared.exporting_metrics
 @shared.printing
 def command(
-    source: str,
+    sources: tuple[str, ...],
     target: Path | None,
     outputs: list[str],
     pass_name: str | None,
@@ -78,18 +83,34 @@ def command(
     external_data: bool | None,
     inputs: list[Path],
     explain: bool,
+    jobs: int | None,
+    dask: str | None,
     as_json: bool,
     quiet: bool,
     **keywords: Any,
 ) -> None:
-    """Optimize the ONNX model SOURCE."""
+    """Optimize the ONNX model SOURCE. Several models, or a folder of them, make a batch."""
     options |= {key: value for key, value in (("skip", skip), ("keep_functions", keep_functions)) if value}
-    with reporting_errors(as_json=as_json), Progress("Optimizing", wanted=not quiet) as progress:
-        path = _target_path(Path(source), target)
+    is_batch = len(sources) > 1 or Path(sources[0]).is_dir() or dask is not None
+    with reporting_errors(as_json=as_json) as output, shared.metrics_export(keywords):
         shared.choose_pass(pass_name)
-        feeds = shared.read_feeds(inputs)
-        result = fnopt.optimize(source, outputs=outputs or None, options=options, feeds=feeds, **keywords)
-        result.save(path, external_data=external_data, progress=progress.writing)
+        keywords |= {"outputs": outputs or None, "options": options, "feeds": shared.read_feeds(inputs)}
+        if is_batch:
+            from fnopt.cli.batch import optimize_all
+
+            lines = None if quiet or as_json else output
+            items = optimize_all(
+                sources, target, dask, lines, not quiet, jobs=jobs, external_data=external_data, **keywords
+            )
+        else:
+            with Progress("Optimizing", wanted=not quiet) as progress:
+                path = _target_path(Path(sources[0]), target)
+                result = fnopt.optimize(sources[0], **keywords)
+                result.save(path, external_data=external_data, progress=progress.writing)
+    if is_batch:
+        if as_json:
+            echo_json({"models": [item.to_dict() for item in items]})
+        raise SystemExit(int(any(item.error for item in items)))
     if as_json:
         echo_json(result.report.to_dict())
     elif not quiet:

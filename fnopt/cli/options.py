@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -82,9 +83,28 @@ verify_switch = click.option(
 
 cache_switch = click.option("--cache/--no-cache", default=True, help="Use the compilation cache.  [default: cache]")
 
+exporting_metrics = _all_of(
+    click.option(
+        "--metrics-port",
+        metavar="[ADDRESS:]PORT",
+        callback=parsing.parse_endpoint,
+        help="Serve the metrics while it runs, on loopback unless an address is given.",
+    ),
+    click.option("--metrics-file", type=PATH, metavar="FILE.prom", help="Add the metrics to the totals in this file."),
+    click.option("--push-gateway", metavar="URL", help="Push this machine's totals to a Pushgateway."),
+)
+
 json_switch = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 printing = _all_of(json_switch, click.option("-q", "--quiet", is_flag=True, help="Print only errors and warnings."))
+
+
+def metrics_export(keywords: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
+    """Takes the options of `exporting_metrics` out of `keywords`."""
+    endpoint, file, gateway = (keywords.pop(name) for name in ("metrics_port", "metrics_file", "push_gateway"))
+    if not (endpoint or file or gateway):
+        return contextlib.nullcontext()
+    return fnopt.export_metrics(**endpoint, file=file, push_gateway=gateway)
 
 
 def choose_pass(name: str | None) -> None:

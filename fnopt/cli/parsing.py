@@ -67,6 +67,16 @@ def parse_names(_context: click.Context, _option: click.Parameter, texts: Iterab
     return [name.strip().replace("\\,", ",") for text in texts for name in re.split(r"(?<!\\),", text)]
 
 
+def parse_endpoint(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, Any]:
+    """`9400`, `0.0.0.0:9400` or `[::1]:9400`, as keywords."""
+    if text is None:
+        return {}
+    address, _, port = text.rpartition(":")
+    if not (port.isdecimal() and 0 < int(port) < 65536):
+        raise click.BadParameter(f"{text!r} is not PORT or ADDRESS:PORT")
+    return {"port": int(port)} | ({"address": address.strip("[]")} if address else {})
+
+
 def _named_shapes(text: str) -> list[tuple[str, str]]:
     matches = list(re.finditer(_NAMED_SHAPE, text))
     return [(match[1], match[2]) for match in matches] if matches and matches[-1].end() == len(text) else []

@@ -37,6 +37,7 @@ _MOST_PROFILE_ROWS = 25
 @click.option("--placement", is_flag=True, help="List the nodes that ONNX Runtime does not run, and why.")
 @click.option("--profile", is_flag=True, help="List the slowest nodes and sessions.")
 @click.option("--trace", type=options.PATH, metavar="FILE.json", help="Save the profile as a Chrome trace.")
+@options.exporting_metrics
 @options.printing
 def command(
     model: Path,
@@ -53,7 +54,7 @@ def command(
     """Compile the ONNX model MODEL, and run it once."""
     from fnopt.pipeline import running
 
-    with reporting_errors(as_json=as_json), Progress("Compiling", wanted=not quiet):
+    with reporting_errors(as_json=as_json), options.metrics_export(keywords), Progress("Compiling", wanted=not quiet):
         options.choose_pass(pass_name)
         for path in filter(None, (output, trace)):
             if path.exists() and model.exists() and path.samefile(model):

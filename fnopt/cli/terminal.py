@@ -9,6 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
+from typing import TextIO
 
 import click
 
@@ -19,12 +20,15 @@ _QUIET_SECONDS, _REDRAW_SECONDS = 0.5, 0.1
 
 
 @contextlib.contextmanager
-def reporting_errors(*, as_json: bool) -> Iterator[None]:
-    """Turns fnopt's errors and warnings into one line each, and errors into the exit status."""
+def reporting_errors(*, as_json: bool) -> Iterator[TextIO]:
+    """Turns fnopt's errors and warnings into one line each, and errors into the exit status.
+
+    It yields the real standard output, which is diverted meanwhile.
+    """
     try:
-        with warnings.catch_warnings(), _output_diverted():
+        with warnings.catch_warnings(), _output_diverted() as output:
             warnings.showwarning = lambda text, *_, **__: click.echo(f"Warning: {printable(str(text))}", err=True)
-            yield
+            yield output
     except fnopt.Error as error:
         if as_json and isinstance(error, fnopt.VerificationError):
             echo_json({"verification": error.verification.to_dict()})
@@ -38,17 +42,16 @@ def echo_json(report: object) -> None:
 
 
 @contextlib.contextmanager
-def _output_diverted() -> Iterator[None]:
+def _output_diverted() -> Iterator[TextIO]:
     """What a pass prints, from Python or from C, must not end up in a report or a model on standard output."""
     sys.stdout.flush()
-    original = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, 1)
-        os.close(original)
+    with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as original:
+        os.dup2(2, 1)
+        try:
+            yield original
+        finally:
+            sys.stdout.flush()
+            os.dup2(original.fileno(), 1)
 
 
 class Progress:

@@ -16,10 +16,11 @@ from fnopt.cli.terminal import Progress, echo_json, reporting_errors
 @click.argument("original", type=options.PATH)
 @click.argument("candidate", type=options.PATH)
 @options.verifying
+@options.exporting_metrics
 @options.printing
 def command(original: Path, candidate: Path, inputs: list[Path], as_json: bool, quiet: bool, **keywords: Any) -> None:
     """Check that the model CANDIDATE has the interface of ORIGINAL, and gives its results."""
-    with reporting_errors(as_json=as_json), Progress("Verifying", wanted=not quiet):
+    with reporting_errors(as_json=as_json), options.metrics_export(keywords), Progress("Verifying", wanted=not quiet):
         verification = fnopt.verify_models(original, candidate, feeds=options.read_feeds(inputs), **keywords)
     if as_json:
         echo_json({"verification": verification.to_dict()})

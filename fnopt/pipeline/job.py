@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import time
-import warnings
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from fnopt import metrics
+from fnopt import metrics, notices
 from fnopt.context import PassContext, names
 from fnopt.errors import Error, PassSkippedWarning, UsageError, listing
 from fnopt.model.load import Loaded
@@ -54,7 +53,8 @@ class Job:
         report.after, report.pass_seconds, report.pass_error = Census.of(model), self._pass_seconds, str(failure)
         report.verification = self.verify(model, report)
         metrics.PASS_FALLBACKS.add(1, str(report.pass_name))
-        warnings.warn(f"the model is not optimized: {failure}", PassSkippedWarning, stacklevel=5)
+        cause = str(failure).removeprefix(f"{report.source}: ")
+        notices.warn(PassSkippedWarning(f"{report.source} is not optimized: {cause}"), stacklevel=5)
         return model, report
 
     def verify(self, model: ir.Model, report: Report) -> Verification | None:

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
+import pickle
 import queue
-import re
 import signal
+import subprocess
+import sys
+import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from subprocess import PIPE
 from typing import Any, ParamSpec, TypeVar
 
-import loky
+import cloudpickle
 
-from fnopt.errors import WorkerError
+from fnopt.errors import Error, UsageError, WorkerError, summary
 from fnopt.process import own_the_process, unwinding_on_termination
+
+_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -41,8 +49,8 @@ class Workers(Executor):
         for worker in self._all if cancel_futures else ():
             worker.interrupt()
         self._threads.shutdown()
-        for worker in self._all:
-            worker.stop()
+        with ThreadPoolExecutor(len(self._all)) as together:
+            list(together.map(_Worker.stop, self._all))
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.shutdown(cancel_futures=kind is not None)
@@ -56,46 +64,71 @@ class Workers(Executor):
 
 
 class _Worker:
-    """loky, unlike multiprocessing, neither forks a program's threads nor runs its main script again."""
+    """A new interpreter on a pair of pipes. multiprocessing would fork a program's threads, or run its script again."""
 
     def __init__(self) -> None:
-        self._pool: Any = None
-        self._process_id: int | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         self._is_interrupted = False
 
     def call(self, task: tuple[Any, ...], seconds: float | None) -> Any:
         try:
-            if self._pool is None:
-                self._pool = loky.ProcessPoolExecutor(1, initializer=_settle_in)
-                self._process_id = self._pool.submit(os.getpid).result()
-            if self._is_interrupted:
-                raise WorkerError("it was interrupted")
-            return self._pool.submit(_run, *task).result(seconds)
-        except BrokenExecutor as error:
-            self.stop()
-            cause = re.search(r"exit codes of the workers are \{(.+)\}", str(error))
-            raise WorkerError(f"its process died{f', with {cause[1]}' if cause else ''}") from error
-        except TimeoutError:
-            self.stop()
-            raise WorkerError(f"it was stopped after {seconds:g} s") from None
+            message = cloudpickle.dumps(task)
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"an argument cannot be sent to a worker process: {error}") from error
+        # In a session of its own, Ctrl-C does not reach it: that is for the parent to handle.
+        self._process = process = self._process or subprocess.Popen(
+            [sys.executable, "-c", _SERVE, *sys.path], stdin=PIPE, stdout=PIPE, start_new_session=True
+        )
+        assert process.stdin and process.stdout
+        if self._is_interrupted:
+            raise WorkerError("it was interrupted")
+        limit, start = threading.Timer(seconds or 0, process.kill), time.monotonic()
+        if seconds:
+            limit.start()
+        try:
+            process.stdin.write(message)
+            process.stdin.flush()
+            failure, result = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            status = self.stop()
+            if seconds and time.monotonic() - start >= seconds:
+                raise WorkerError(f"it was stopped after {seconds:g} s") from None
+            cause = signal.Signals(-status).name if status < 0 else f"the exit status {status}"
+            raise WorkerError(f"its process died, with {cause}") from None
+        finally:
+            limit.cancel()
+        if failure is not None:
+            raise failure
+        return result
 
     def interrupt(self) -> None:
         self._is_interrupted = True
-        if process_id := self._process_id:
-            with contextlib.suppress(OSError):
-                os.kill(process_id, signal.SIGTERM)
+        if process := self._process:
+            process.terminate()
 
-    def stop(self) -> None:
-        pool, self._pool, self._process_id = self._pool, None, None
-        if pool is not None:
-            pool.shutdown(kill_workers=True)
+    def stop(self) -> int:
+        """It ends when its input does, and so also when this process is killed."""
+        process, self._process = self._process, None
+        if process is None:
+            return 0
+        assert process.stdin and process.stdout
+        with contextlib.suppress(OSError), process.stdout:
+            process.stdin.close()
+        return process.wait()
 
 
-def _settle_in() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's to handle
+def serve() -> None:
+    """The worker's side. A pass gets neither pipe as a standard stream."""
     own_the_process()
-
-
-def _run(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    with unwinding_on_termination():
-        return function(*arguments, **keywords)
+    with open(os.dup(0), "rb") as tasks, open(os.dup(1), "wb") as results, unwinding_on_termination():
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        while tasks.peek(1):
+            function, arguments, keywords = pickle.load(tasks)
+            try:
+                reply = None, function(*arguments, **keywords)
+            except Exception as error:
+                reply = error if isinstance(error, Error) else Error(summary(error)), None  # type: ignore[assignment]
+            results.write(cloudpickle.dumps(reply))
+            results.flush()
+            gc.collect(0)  # this task's graphs: whatever outlives it, such as a module, is not looked at again

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import threading
 from typing import TYPE_CHECKING, Any
 
 import fnopt
 
 if TYPE_CHECKING:
     import onnx_ir as ir
+
+_one_at_a_time = threading.Lock()  # ONNX Script's rules are global, and hold the state of a match
 
 
 def optimize(model: ir.Model, **options: Any) -> None:
@@ -17,7 +20,8 @@ def optimize(model: ir.Model, **options: Any) -> None:
     _, *known = inspect.signature(onnxscript.optimizer.optimize).parameters
     if unknown := [key for key in options if key not in known]:
         raise fnopt.UsageError(f"the pass 'onnxscript' has no option {unknown[0]!r}; it has {', '.join(known)}")
-    onnxscript.optimizer.optimize(model, **options)
+    with _one_at_a_time:
+        onnxscript.optimizer.optimize(model, **options)
 
 
 @fnopt.hookimpl

@@ -37,7 +37,12 @@ def test_options_are_passed_through(fnopt_runner):
         operators(speed=11)
 
 
-def test_a_wrong_result_is_stopped(fnopt_use_pass):
+def test_results_are_cached(fnopt_use_pass, fnopt_cache):
+    fnopt_use_pass("onnxscript")
+    assert [fnopt.optimize(FOLDABLE).report.cached for _ in range(2)] == [False, True]
+
+
+def test_a_wrong_result_is_stopped(fnopt_use_pass, fnopt_cache):
     """It drops the epsilon that guards the logarithm, which then gives -inf."""
     fnopt_use_pass("onnxscript")
     with pytest.raises(fnopt.VerificationError, match="'y' differs"):
