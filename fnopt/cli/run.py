@@ -78,7 +78,8 @@ def command(
         echo_json(report)
     elif not quiet:
         elsewhere = [(p.node, p.op, p.where, p.reason) for p in executable.placement if p.where != "onnxruntime"]
-        sections = ["\n".join(table([("Node", "operator", "runs in", "because"), *elsewhere]))] if placement else []
+        rows = [("Node", "operator", "runs in", "because"), *elsewhere]
+        sections = ["\n".join(table(rows))] if placement and elsewhere else []
         sections += [timed.table(_MOST_PROFILE_ROWS)] if profile else []
         sections.append("\n".join(table([("Output", "type", "shape"), *(tuple(each.values()) for each in outputs)])))
         places = ", ".join(

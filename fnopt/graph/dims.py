@@ -12,6 +12,7 @@ Monomial: TypeAlias = tuple[int, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
 _MOST_TERMS, _HIGHEST_DEGREE = 12, 8
+LARGEST_SIZE = 2**63 - 1
 
 
 @dataclass(eq=False, slots=True)
@@ -108,7 +109,8 @@ class Ring:
         key = frozenset(terms.items())
         if (known := self._polynomials.get(key)) is not None:
             return known
-        if len(terms) > _MOST_TERMS or max(map(len, terms)) > _HIGHEST_DEGREE:
+        is_unwieldy = len(terms) > _MOST_TERMS or max(map(len, terms)) > _HIGHEST_DEGREE
+        if is_unwieldy or max(map(abs, terms.values())) > 2 * LARGEST_SIZE:
             return self.atom("large", (key,), *bounds(Expr(self, terms)))
         return self._polynomials.setdefault(key, Expr(self, terms))
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterable
 
 import onnx
 import onnx_ir as ir
 
 from fnopt.kernels.signature import signature
-
-MOST_INLINED_NODES = 2_000_000
-"""Calls that nest can describe exponentially many nodes."""
 
 _RUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 """A function in one of these is a fallback, and runtimes that have a kernel of its name prefer the kernel."""
@@ -32,17 +28,6 @@ def inlinable_functions(
             for domain, version in function.opset_imports.items():
                 model.opset_imports.setdefault(domain, version)
     return found
-
-
-def inlined_size(model: ir.Model) -> int:
-    """How many nodes all the calls would expand to."""
-
-    @functools.cache
-    def size(identifier: ir.OperatorIdentifier) -> int:
-        function = model.functions.get(identifier)
-        return 1 if function is None else 1 + sum(size(node.op_identifier()) for node in function.all_nodes())
-
-    return sum(size(node.op_identifier()) - 1 for node in model.graph.all_nodes()) if model.functions else 0
 
 
 def called_functions(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.OperatorIdentifier]:

@@ -35,6 +35,8 @@ _ROUTES: dict[str, dict[int, str]] = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
+_LIST_FIELDS = (7, 8, 9)
+"""An attribute with one of these holds no tensor, and a forest's has a field for each of a million numbers."""
 
 
 def fields(wire: Wire, position: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
@@ -89,7 +91,7 @@ def edit_tensors(
         if kind == "tensor":
             return edit(copied, end)
         if depth > MAX_DEPTH:
-            raise DecodeError(f"its messages are nested more than {MAX_DEPTH} deep")
+            raise DecodeError(f"its messages exceed the MaxDepth of {MAX_DEPTH}")
         routes = _ROUTES[kind]
         pieces: list[bytes | Piece] = []
         for number, wire_type, start, content, stop in fields(wire, copied, end):
@@ -97,6 +99,8 @@ def edit_tensors(
                 inner = edit_message(routes[number], content, stop, depth + 1)
                 pieces += (wire[copied:start] + header(number, sum(map(len, inner))), *inner)
                 copied = stop
+            elif kind == "attribute" and number in _LIST_FIELDS:
+                break
         pieces.append(wire[copied:end])
         return pieces
 

@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError, EncodeError, Message
 from fnopt.errors import ModelError, UsageError, summary
 from fnopt.model import formats, framing, stowage, textual
 from fnopt.model.framing import LARGE, RAW_DATA, RAW_FIELDS
+from fnopt.model.nesting import TOO_DEEP
 from fnopt.model.skeleton import Skeleton, external_data, make_inline
 from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile, Stored
 from fnopt.model.structure import check_structure
@@ -75,11 +76,16 @@ def _blaming(label: str) -> Iterator[None]:
         yield
     except (ModelError, OSError) as error:
         raise ModelError(f"{label}: {getattr(error, 'strerror', None) or error}") from error
-    except (ir.serde.SerdeError, ValueError, TypeError) as error:
+    except (ir.serde.SerdeError, ValueError, TypeError, RecursionError, DecodeError, EncodeError) as error:
         cause: BaseException = error
         while cause.__cause__:  # onnx_ir wraps the cause once for each level of the model
             cause = cause.__cause__
-        raise ModelError(f"{label}: it is not a valid ONNX model: {summary(cause)}") from error
+        reason = TOO_DEEP if _is_from_depth(cause) else f"it is not a valid ONNX model: {summary(cause)}"
+        raise ModelError(f"{label}: {reason}") from error
+
+
+def _is_from_depth(error: BaseException) -> bool:
+    return isinstance(error, RecursionError) or (isinstance(error, DecodeError) and "Depth" in str(error))
 
 
 def _load_file(name: str) -> Loaded:
@@ -119,7 +125,7 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
             return proto
         cause = "it is truncated, or not an ONNX model: it lacks a graph or an IR version"
     except DecodeError as error:
-        cause = f"it is truncated, damaged or not an ONNX model: {error}"
+        cause = TOO_DEEP if _is_from_depth(error) else f"it is truncated, damaged or not an ONNX model: {error}"
     other = formats.other_format(wire[: formats.HEAD_BYTES])
     raise ModelError(f"it is not an ONNX model; it is {other}" if other else cause)
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 import xxhash
 
 from fnopt.errors import ModelError
+from fnopt.model import lists
 from fnopt.model.sources import DataFiles, SourceFile, Stored
 from fnopt.model.walk import Contents, Parts
 from fnopt.model.weights import LARGE, Computed, Data, Sparse, Weight
@@ -31,7 +32,7 @@ class Skeleton:
     data: list[Data] = field(default_factory=list)
 
     @classmethod
-    def of(cls, model: ir.Model) -> Skeleton:
+    def of(cls, model: ir.Model, *, with_long_lists: bool = True) -> Skeleton:
         """Serialize `model` without reading a weight, and leave it as it was."""
         skeleton = cls(onnx.ModelProto())
         folders: dict[str, DataFiles] = {}
@@ -54,7 +55,7 @@ class Skeleton:
 
         with _swapping, contextlib.ExitStack() as undo:
             _swap_tensors(model, set_aside, undo)
-            ir.serde.serialize_model_into(skeleton.proto, model)
+            lists.serialize_into(skeleton.proto, model, with_long_lists=with_long_lists)
         return skeleton
 
     def to_model(self) -> ir.Model:
@@ -67,7 +68,7 @@ class Skeleton:
                 tensor, Weight(self.data[int(str(tensor.location))], tensor.dtype, tensor.shape.numpy())
             )
 
-        model = ir.serde.deserialize_model(self.copy().proto)  # small tensors go on living in the proto
+        model = lists.deserialize(self.copy().proto)  # small tensors go on living in the proto
         _swap_tensors(model, weight, contextlib.ExitStack())
         return model
 

@@ -68,7 +68,7 @@ def unstow(skeleton: Skeleton, parts: Parts) -> None:
 def declared_type(value: ir.Value) -> onnx.TypeProto:
     """As the file has it."""
     type_proto = ir.serde.serialize_value(value).type
-    for message in list(messages(type_proto)):
+    for message in list(messages(type_proto)) if STOWED.encode() in type_proto.SerializeToString() else ():
         _unstow_message(message)
     return type_proto
 

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterator
 
 import onnx
 
 from fnopt.errors import ModelError, listing
-from fnopt.model.walk import Body, Parts, subgraphs
+from fnopt.model.nesting import check_nesting
+from fnopt.model.walk import Body, Parts, bodies_of
 
 
 def check_structure(proto: onnx.ModelProto, parts: Parts) -> list[Body]:
-    """Raise for an undefined value, a value defined twice, a cycle or a recursive function. Returns what it sorted."""
+    """Raise for an undefined value, a value defined twice, a cycle, or nesting past a limit. Returns what it sorted."""
     nested = len(parts.graphs) > 1
+    if nested or parts.functions:
+        check_nesting(proto)
     unsorted: list[Body] = []
     bodies: list[Body] = [proto.graph, *proto.functions]
     for body in bodies:
         for name, reader in _check_body(body, nested, unsorted).items():
             raise ModelError(f"the value {name!r} is undefined, but {reader} reads it")
-    _check_calls(proto)
     return unsorted
 
 
@@ -43,7 +44,7 @@ def _check_body(body: Body, nested: bool, unsorted: list[Body]) -> dict[str, str
     for node in body.node:
         names = node.input[:]
         if nested:
-            names += (name for graph in _subgraphs(node) for name in _check_body(graph, nested, unsorted))
+            names += (name for graph in bodies_of(node) for name in _check_body(graph, nested, unsorted))
         reads.append(names)
         if not defined.issuperset(names):
             needed |= {name: describe(node) for name in names if name not in defined}
@@ -71,25 +72,3 @@ def _sort(body: Body, reads: list[list[str]]) -> None:
         raise ModelError(f"the graph has a cycle, through the nodes {names}") from None
     places = {id(nodes[index]): place for place, index in enumerate(order)}
     body.node.sort(key=lambda node: places[id(node)])
-
-
-def _check_calls(proto: onnx.ModelProto) -> None:
-    calls = {(f.domain, f.name, f.overload): set(_operators(f)) for f in proto.functions}
-    if len(calls) < len(proto.functions):
-        raise ModelError("two of its functions have the same domain and name")
-    try:
-        graphlib.TopologicalSorter(calls).prepare()
-    except graphlib.CycleError as error:
-        chain = " -> ".join(repr(name) for _, name, _ in reversed(error.args[1]))
-        raise ModelError(f"a function is recursive: {chain}") from None
-
-
-def _operators(body: Body) -> Iterator[tuple[str, str, str]]:
-    for node in body.node:
-        yield node.domain, node.op_type, node.overload
-        for graph in _subgraphs(node):
-            yield from _operators(graph)
-
-
-def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    return (graph for attribute in node.attribute for graph in subgraphs(attribute))

@@ -11,7 +11,7 @@ import onnx_ir as ir
 Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
 
 _GRAPH, _GRAPHS = onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS
-_PLAIN: set[int] = {ir.AttributeType[kind] for kind in ("INT", "INTS", "FLOAT", "FLOATS", "STRING")}
+_PLAIN: set[int] = {ir.AttributeType[kind] for kind in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS")}
 
 
 class Parts:
@@ -21,7 +21,7 @@ class Parts:
         self.graphs = [proto.graph]
         self.functions = list(proto.functions)
         self.attributes: list[onnx.AttributeProto] = []
-        """Those that are more than numbers or a string."""
+        """Those that are more than numbers or strings."""
         for function in self.functions:
             self._gather(function.attribute_proto)
             self._gather(attribute for node in function.node for attribute in node.attribute)
@@ -32,7 +32,7 @@ class Parts:
         for attribute in attributes:
             if attribute.type not in _PLAIN:
                 self.attributes.append(attribute)
-                self.graphs += subgraphs(attribute)
+                self.graphs += _subgraphs(attribute)
 
     def tensors(self) -> Iterator[onnx.TensorProto]:
         for graph in self.graphs:
@@ -44,7 +44,11 @@ class Parts:
                 yield from attribute.tensors
 
 
-def subgraphs(attribute: onnx.AttributeProto) -> Iterable[onnx.GraphProto]:
+def bodies_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (graph for attribute in node.attribute for graph in _subgraphs(attribute))
+
+
+def _subgraphs(attribute: onnx.AttributeProto) -> Iterable[onnx.GraphProto]:
     if attribute.type == _GRAPH:
         return () if attribute.ref_attr_name else (attribute.g,)
     return attribute.graphs if attribute.type == _GRAPHS else ()

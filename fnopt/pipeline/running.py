@@ -17,11 +17,12 @@ from fnopt.pipeline.compiling import CompiledExecutable
 from fnopt.runtime.archives import write_arrays
 from fnopt.runtime.profile import Profile
 from fnopt.verify.inputs import sample_feeds
+from fnopt.verify.sizes import TOO_LARGE
 
 
 def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
     """The first generated inputs on which the model runs."""
-    reason = "they would be too large"
+    reason = TOO_LARGE
     for group in sample_feeds(executable.model):
         try:
             executable.run(None, group[0])

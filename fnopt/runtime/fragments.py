@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.model.lists import write_attribute
 from fnopt.model.weights import Array, belongs_outside
 from fnopt.runtime.store import file_content
 
@@ -86,7 +87,7 @@ class Fragment:
         proto.output.extend("" if value.name == "" else self._name(value) for value in node.outputs)
         for attribute in node.attributes:
             if attribute.name not in node.bodies:
-                ir.serde.serialize_attribute_into(proto.attribute.add(), attribute)
+                write_attribute(proto.attribute.add(), attribute)
         for name, (body,) in node.bodies.items():
             self._write_body(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, body)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.unpack import Unit
 from fnopt.kernels import find_kernel
+from fnopt.kernels.containers import zip_map
 from fnopt.kernels.reference import evaluator
 from fnopt.kernels.signature import signature
 from fnopt.kernels.table import Kernel
@@ -49,8 +51,6 @@ class Interpreter:
 
     def __init__(self, setting: Setting, source: ir.Graph | None = None, callee: ir.Function | None = None) -> None:
         model, self.setting = setting.model, setting
-        if callee is None and (size := functions.inlined_size(model)) > functions.MOST_INLINED_NODES:
-            raise CompileError(f"the calls of the model's functions expand to {size:,} nodes")
         self.unit = Unit(
             model.graph if source is None else source,
             inline=functions.inlinable_functions(model) if callee is None else {callee.identifier(): callee},
@@ -89,8 +89,9 @@ class Interpreter:
             bodies = {name: self.program(body, captures) for name, (body,) in node.bodies.items()}
             kernel, inputs = control_kernel(node, bodies, self.unit.opset), [*inputs, *captures]
         elif is_standard:
-            attributes = {attribute.name: attribute.value for attribute in node.attributes}
-            kernel = find_kernel(node.op_type, self.unit.opset, attributes, len(node.outputs))
+            kernel = find_kernel(node.op_type, self.unit.opset, _values_of(node), len(node.outputs))
+        elif (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap"):
+            kernel = functools.partial(zip_map, **_values_of(node))
         else:
             inputs = free_values([node])
             kernel = self._reference_kernel(node, inputs)
@@ -141,6 +142,10 @@ class Interpreter:
             return [None if value.name == "" else next(results) for value in node.outputs]
 
         return kernel
+
+
+def _values_of(node: Node) -> dict[str, Any]:
+    return {attribute.name: attribute.value for attribute in node.attributes}
 
 
 def _tensor_type(value: Value) -> ir.TensorType | None:

@@ -15,6 +15,7 @@ from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.operators import NEWEST_RUNTIME_OPSET
 from fnopt.graph.unpack import Unit
 from fnopt.kernels.signature import signature
+from fnopt.model.lists import attribute_key
 from fnopt.runtime.deviations import deviation
 from fnopt.runtime.fragments import Fragment, free_values
 
@@ -68,7 +69,7 @@ class Judge:
     def _trial(self, node: Node, inputs: list[Value], outputs: list[Value]) -> str | list[str]:
         """The outputs' types, or why a session of this one node fails. ONNX Runtime's list of kernels misses some."""
         kinds = tuple(v.dtype or (v.type and v.type.SerializeToString()) for v in node.inputs if v is not ABSENT)
-        settings = tuple((a.name, a.value if isinstance(a.value, Hashable) else id(a.value)) for a in node.attributes)
+        settings = tuple(map(attribute_key, node.attributes))
         key = node.domain, node.op_type, kinds, settings, tuple(value.rank for value in node.inputs), len(outputs)
         if key not in self._trials:
             fragment = Fragment([node], inputs, outputs, self.opsets)

@@ -72,9 +72,6 @@ class _Run:
     def _functions_to_inline(self) -> dict[ir.OperatorIdentifier, ir.Function]:
         if self._options.keep_functions or _INLINING not in self._steps:
             return {}
-        if (size := functions.inlined_size(self._model)) > functions.MOST_INLINED_NODES:
-            self._context.notes.append(f"The functions were kept: inlining them would make {size:,} nodes.")
-            return {}
         return functions.inlinable_functions(self._model, self._context.host_ops)
 
     def _optimize_called_functions(self) -> None:

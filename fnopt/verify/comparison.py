@@ -18,6 +18,7 @@ from fnopt.verify.inputs import Feed, sample_feeds
 from fnopt.verify.lockstep import Finding, Lockstep
 from fnopt.verify.pair import Pair
 from fnopt.verify.runs import UNKNOWN, Run
+from fnopt.verify.sizes import TOO_LARGE
 from fnopt.verify.tolerance import Difference, Tolerance, is_inexact
 
 _MORE_TRIES = 3
@@ -94,9 +95,7 @@ class _Comparison:
         kind = "generated" if self._is_made_up else "given"
         inputs = f"{count} {kind} input{'s' * (count != 1)}"
         if not count:
-            reason = (
-                f"the original runs on no {kind} input: {self._refusal or 'they would be too large'}; {_GIVE_INPUTS}"
-            )
+            reason = f"the original runs on no {kind} input: {self._refusal or TOO_LARGE}; {_GIVE_INPUTS}"
         elif self._missing:
             reason = (
                 f"nothing implements {listing(self._missing)}, though the rest agrees on {inputs}; give a host kernel"

@@ -16,7 +16,7 @@ from fnopt.runtime.interface import NodeArg
 def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
     """Real models often displease onnx's checker, so it counts only where it is content with the reference."""
     try:
-        skeleton = Skeleton.of(candidate)
+        skeleton = Skeleton.of(candidate, with_long_lists=False)
         parts = Parts(skeleton.proto)
         if check_structure(skeleton.proto, parts):
             return "its nodes are not sorted"
@@ -28,7 +28,7 @@ def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
     )
     for full_check in (False,) if has_old_if else (True, False):
         complaint = _complaint(skeleton, full_check)
-        if complaint is None or _complaint(Skeleton.of(reference), full_check) is None:
+        if complaint is None or _complaint(Skeleton.of(reference, with_long_lists=False), full_check) is None:
             return complaint
     return None
 

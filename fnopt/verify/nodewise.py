@@ -6,6 +6,7 @@ No optimizer can touch a lone node, every tensor can be seen, and a weight is in
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import zlib
 from collections.abc import Hashable, Sequence
@@ -20,12 +21,13 @@ from fnopt.errors import CompileError
 from fnopt.graph.nodes import ABSENT, Graph, Node
 from fnopt.graph.operators import LAST_RUNNABLE_OPSET, RANDOM
 from fnopt.kernels.table import Kernel
+from fnopt.limits import MOST_LOOP_GROWTH_BYTES, MOST_LOOP_RUNS
+from fnopt.model.lists import attribute_key, write_attribute
 from fnopt.runtime.host_call import HostCall
 from fnopt.runtime.interpreter import Interpreter, Setting
 from fnopt.runtime.placement import PASSABLE_TYPES, is_too_new, runtime_opsets
 from fnopt.runtime.program import Step
 
-MOST_RUNS_OF_A_BODY = 20_000
 _HEAVY = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"}
 _THREADS = min(os.cpu_count() or 1, 4)
 
@@ -64,7 +66,7 @@ class Nodewise(Interpreter):
     def steps(self, graph: Graph) -> list[Step]:
         steps = [self._step(node) for node in graph.sort()]
         if graph.owner is not None and graph.owner.op_type == "Loop":
-            steps.append(Step(_countdown(), (), (), graph.owner))
+            steps.append(Step(_loop_guard(), graph.outputs, (), graph.owner))
         return steps
 
     def host_call(self, node: Node) -> Kernel:
@@ -129,9 +131,7 @@ class _Dispatcher:
 
     def _session_kernel(self, types: tuple[Any, ...]) -> Kernel | None:
         node, unit, kernels = self._node, self._planner.unit, self._planner.setting.shared.kernels
-        settings = tuple(
-            [(a.name, repr(a.value) if a.type != ir.AttributeType.TENSOR else _content(a)) for a in node.attributes]
-        )
+        settings = tuple(map(attribute_key, node.attributes))
         wanted = tuple([value.name != "" for value in node.outputs])
         key = node.domain, node.op_type, unit.opset_imports.get(node.domain), settings, types, wanted
         if key not in kernels or node.op_type in RANDOM:
@@ -143,25 +143,22 @@ class _Dispatcher:
         assert sessions is not None
         inputs = ["" if value is ABSENT else f"input{index}" for index, value in enumerate(node.inputs)]
         outputs = [f"output{index}" if is_wanted else "" for index, is_wanted in enumerate(wanted)]
-        proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs)
-        proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes))
+        versions = runtime_opsets(self._planner.unit)
+        if node.op_type in RANDOM:  # at any opset it must be the same generator that draws
+            versions[""] = min(versions[""], LAST_RUNNABLE_OPSET.get(node.op_type, versions[""]))
+        opsets = [onnx.helper.make_opsetid(*pair) for pair in versions.items() if pair[0] in ("", node.domain)]
+        model = onnx.ModelProto(ir_version=10, opset_import=opsets, graph=onnx.GraphProto(name="node"))
+        proto = model.graph.node.add(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs)
+        for attribute in node.attributes:
+            write_attribute(proto.attribute.add(), attribute)
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
         try:
-            declared = [
+            model.graph.input.extend(
                 onnx.helper.make_tensor_value_info(name, _ELEMENT_TYPES[kind], None)
                 for name, kind in zip(inputs, types, strict=True)
                 if name
-            ]
-            graph = onnx.helper.make_graph(
-                [proto], "node", declared, [onnx.ValueInfoProto(name=name) for name in outputs if name]
             )
-            versions = runtime_opsets(self._planner.unit)
-            if node.op_type in RANDOM:  # at any opset it must be the same generator that draws
-                versions[""] = min(versions[""], LAST_RUNNABLE_OPSET.get(node.op_type, versions[""]))
-            opsets = [onnx.helper.make_opsetid(*pair) for pair in versions.items() if pair[0] in ("", node.domain)]
-            session = sessions.open_lightly(
-                onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10),
-                _THREADS if node.op_type in _HEAVY else 1,
-            )
+            session = sessions.open_lightly(model, _THREADS if node.op_type in _HEAVY else 1)
         except Exception:  # also for sequences and the types that NumPy lacks, which the interpreter handles
             return None
         if not all(
@@ -188,18 +185,20 @@ def _kind(argument: Any) -> Any:
     return getattr(argument, "dtype", type(argument))
 
 
-def _content(attribute: ir.Attr) -> Hashable:
-    tensor = attribute.value
-    return id(tensor) if tensor.dtype == ir.DataType.STRING else (tensor.dtype, tensor.shape.numpy(), tensor.tobytes())
+def _loop_guard() -> Kernel:
+    """Made-up inputs, or a wrong rewrite, may keep a loop from ending, or make what it carries grow without end."""
+    runs, least = itertools.count(), math.inf
 
-
-def _countdown() -> Kernel:
-    """Made-up inputs, or a wrong rewrite, may keep a loop from ending."""
-    runs = itertools.count()
-
-    def tick() -> Sequence[Any]:
-        if next(runs) > MOST_RUNS_OF_A_BODY:
-            raise RuntimeError(f"it did not end within {MOST_RUNS_OF_A_BODY:,} iterations")
+    def check(*results: Any) -> Sequence[Any]:
+        nonlocal least
+        size = sum(getattr(result, "nbytes", 0) for result in results)
+        least = min(least, size)
+        if next(runs) > MOST_LOOP_RUNS:
+            raise RuntimeError(f"it did not end within the limit of {MOST_LOOP_RUNS:,} iterations")
+        if size - least > MOST_LOOP_GROWTH_BYTES:
+            raise RuntimeError(
+                f"what it carries has grown past the limit of {MOST_LOOP_GROWTH_BYTES >> 20} MiB"
+            )
         return ()
 
-    return tick
+    return check

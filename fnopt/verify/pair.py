@@ -25,7 +25,8 @@ class Pair:
         first, second = (list(plan.unit.graph.walk()) for plan in (self.reference, self.candidate))
         self.names = shared.names = frozenset(_computed_names(first) & _computed_names(second))
         """The tensors that a node computes in both."""
-        self._operators = set(map(_identity, first)) & set(map(_identity, second))
+        common = set(map(_identity, second))
+        self._twins = {identity: node for node in first if (identity := _identity(node)) in common}
 
     def run(self, feeds: Sequence[Feed], *, of_reference: bool, only: Sequence[int] | None = None) -> Run:
         plan, live = self.reference if of_reference else self.candidate, range(len(feeds)) if only is None else only
@@ -34,9 +35,9 @@ class Pair:
     def _stand_in(self, node: Node, arguments: Sequence[Any]) -> Sequence[Any] | None:
         """Outputs for a node that has no kernel, if both models have it: any will do that are the same in both."""
         source = next((argument for argument in arguments if isinstance(argument, np.ndarray)), None)
-        if source is None or not node.outputs or _identity(node) not in self._operators:
+        twin = self._twins.get(_identity(node))
+        if source is None or twin is None or not node.outputs:
             return None
-        twin = next(each for each in self.reference.unit.graph.walk() if _identity(each) == _identity(node))
         return [_shaped_like(source, value.origin) for value in twin.outputs]
 
 

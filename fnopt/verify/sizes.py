@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
-from fnopt.graph.dims import Atom, Dim, atoms_of, terms_of
+from fnopt.graph.dims import Atom, Dim, Monomial, atoms_of, terms_of
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Value
 from fnopt.graph.unpack import Promises, Unit
+from fnopt.limits import MOST_ACTIVATION_BYTES, MOST_FEED_BYTES
 
-MOST_ELEMENTS, MOST_FIXED_ELEMENTS = 1 << 22, 1 << 28
-"""No generated input is larger, if its shape is dynamic and if it is fixed."""
+_MOST_AXES = 64
+"""NumPy's limit."""
+TOO_LARGE = (
+    f"they would pass the limit of {MOST_FEED_BYTES >> 30} GiB or {_MOST_AXES} axes, "
+    f"or lead to a tensor over the limit of {MOST_ACTIVATION_BYTES >> 30} GiB"
+)
+_MOST_CHOSEN_ELEMENTS = 1 << 22
+"""For an input whose shape is dynamic."""
 _MOST_TOKENS = 1024
 """The memory that attention takes grows with the square."""
 
@@ -60,9 +68,10 @@ class Guesser:
         self.unit.sizes.expects_no_broadcasting = True
         inference = Inference(self.unit)
         inference.bind_inputs()
-        if not all(isinstance(dim, int) for value in self.unit.graph.inputs for dim in value.shape or ()):
-            inference.infer_graph(self.unit.graph)
-            inference.bind_inputs()
+        inference.infer_graph(self.unit.graph)
+        inference.bind_inputs()
+        results = (value for node in self.unit.graph.nodes for value in node.outputs)
+        self._activations = dict.fromkeys((value.dtype, value.shape) for value in results if value.shape)
 
     def guesses(self) -> Iterator[list[Shapes]]:
         """Groups of shapes for all the inputs, the smallest group first."""
@@ -91,25 +100,52 @@ class Guesser:
         shapes = {value.name or "": self._shape(value, chosen, batch, length) for value in inputs}
         is_fixed = {value.name: value.shape is not None and not any(map(atoms_of, value.shape)) for value in inputs}
         fits = all(
-            min(dims, default=0) >= 0 and math.prod(dims) <= (MOST_FIXED_ELEMENTS if is_fixed[name] else MOST_ELEMENTS)
+            min(dims, default=0) >= 0
+            and len(dims) <= _MOST_AXES
+            and (is_fixed[name] or math.prod(dims) <= _MOST_CHOSEN_ELEMENTS)
             for name, dims in shapes.items()
         )
         is_long_text = length > _MOST_TOKENS and any(
             value.dtype and value.dtype.is_integer() and length in shapes[value.name or ""] for value in inputs
         )
-        return shapes if fits and not is_long_text else None
+        if not fits or is_long_text or sum(_bytes(v.dtype, shapes[v.name or ""]) for v in inputs) > MOST_FEED_BYTES:
+            return None
+        # In the graph's order, so that the first to be too large ends it, before the numbers themselves grow large.
+        sizes = (_bytes(dtype, [self._size(dim, chosen) for dim in shape]) for dtype, shape in self._activations)
+        return None if any(size > MOST_ACTIVATION_BYTES for size in sizes) else shapes
 
-    def _shape(self, value: Value, chosen: Mapping[Atom, int], batch: int, length: int) -> tuple[int, ...]:
+    def _shape(self, value: Value, chosen: dict[Atom, int], batch: int, length: int) -> tuple[int, ...]:
         if value.shape is None:  # an unknown rank, or the elements of a sequence
             declared = value.origin.shape if value.origin else None
             if declared is None:
                 return (batch, length) if batch > 1 else (length,)
             return tuple(dim if isinstance(dim, int) and dim >= 0 else length for dim in declared)
+        return tuple(self._size(_solved(dim), chosen) for dim in value.shape)
+
+    def _size(self, dim: Dim, known: dict[Atom, int]) -> int:
+        return self._sum(terms_of(dim).items(), known)
+
+    def _sum(self, terms: Iterable[tuple[Monomial, int]], known: dict[Atom, int]) -> int:
         atoms = self.unit.sizes.atoms
-        terms = (terms_of(_solved(dim)).items() for dim in value.shape)
-        return tuple(
-            sum(factor * math.prod(chosen[atoms[n]] for n in monomial) for monomial, factor in each) for each in terms
-        )
+        return sum(factor * math.prod(self._value(atoms[n], known) for n in monomial) for monomial, factor in terms)
+
+    def _value(self, atom: Atom, known: dict[Atom, int]) -> int:
+        """What depends on the data counts as the least that it can be."""
+        if atom not in known:
+            operands: Any = atom.operands
+            if isinstance(atom.dim, int) or atom.dim.atom is not atom:
+                known[atom] = self._size(atom.dim, known)
+            elif atom.kind == "floor":
+                known[atom] = self._size(operands[0], known) // operands[1]
+            elif atom.kind == "large":
+                known[atom] = self._sum(operands[0], known)
+            else:
+                known[atom] = int(max(atom.low, 1))
+        return known[atom]
+
+
+def _bytes(dtype: ir.DataType | None, dims: Sequence[int]) -> int:
+    return math.prod(dims) * (dtype.numpy().itemsize if dtype else 4)
 
 
 def _solved(dim: Dim) -> Dim:

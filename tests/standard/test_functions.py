@@ -36,14 +36,6 @@ def test_a_function_of_another_opset_is_inlined_only_if_it_means_the_same():
     assert optimize_unverified(parse(text.format(11))).report.after.operators == {"local.F": 1, "Softmax": 1}
 
 
-def test_calls_that_would_expand_without_measure_are_kept():
-    levels = " ".join(f"{HEAD} F{i} (a) => (b) {{ t = local.F{i + 1}(a)  b = local.F{i + 1}(t) }}" for i in range(40))
-    model = parse(f"(float[2] x) => (float[2] y) {{ y = local.F0(x) }} {levels} {HEAD} F40 (a) => (b) {{ b = Exp(a) }}")
-    report = optimize_unverified(model).report
-    assert report.after.nodes == report.before.nodes
-    assert "functions were kept" in report.notes[0]
-
-
 def test_the_opset_is_raised_inside_functions_too():
     text = """(float[2,3,2] x) => (float[2,3,2] y) { y = local.F(x) }
     <domain: "local", opset_import: ["" : 11]> F (a) => (b) { b = Softmax(a) }"""

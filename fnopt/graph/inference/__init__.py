@@ -12,7 +12,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from fnopt.graph.constants import MOST_ITEMS, TRACKED
-from fnopt.graph.dims import Dim, Shape, static
+from fnopt.graph.dims import LARGEST_SIZE, Dim, Shape, static
 from fnopt.graph.inference import compute, control, layout  # noqa: F401 (they fill the table)
 from fnopt.graph.inference.fallback import infer_with_onnx, shapeless
 from fnopt.graph.inference.items import ITEM_RULES
@@ -97,6 +97,9 @@ class Inference:
         if items is None and dtype in TRACKED and _is_small(shape):
             items = tuple(self.sizes.element(value, index) for index in range(math.prod(static(shape) or ())))
         if (dtype, shape, items) != (value.dtype, value.shape, value.items):
+            for dim in shape or ():
+                if type(dim) is int and dim > LARGEST_SIZE:  # no run gets here, and its readers might square it
+                    shape = None
             value.dtype, value.shape, value.items = dtype, shape, items
             for reader, _ in value.uses:
                 reader.inferred = -1

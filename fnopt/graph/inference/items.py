@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.graph.dims import Dim, Shape, at_least, positive, product, static, terms_of
+from fnopt.graph.dims import LARGEST_SIZE, Dim, Shape, at_least, positive, product, static, terms_of
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.inference.table import SHAPE_RULES, result_type
 from fnopt.graph.nodes import ABSENT, Node, Value
@@ -43,7 +43,8 @@ def shape(node: Node, sizes: Sizes) -> Shape | None:
 @_items_of("Size")
 def size(node: Node, sizes: Sizes) -> Shape | None:
     dims = node.inputs[0].shape
-    return None if dims is None else (product(dims),)
+    count = None if dims is None else product(dims)
+    return None if count is None or (isinstance(count, int) and count > LARGEST_SIZE) else (count,)
 
 
 @_items_of("Identity", *VIEWS)

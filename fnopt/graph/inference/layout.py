@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fnopt.graph.dims import Dim, Shape, at_least, bounds, positive, product
+from fnopt.graph.dims import LARGEST_SIZE, Dim, Shape, at_least, bounds, positive, product
 from fnopt.graph.inference.table import broadcast, normal_axes, normal_axis, replaced, shape_of, unknown_shape
 from fnopt.graph.nodes import ABSENT, Node
 from fnopt.graph.sizes import ShapeError, Sizes, is_size
@@ -283,9 +283,16 @@ def range_(node: Node, sizes: Sizes) -> Shape:
     if start == 0 and step == 1 and limit is not None:
         return (sizes.maximum(limit, 0),)
     if start is None or limit is None or not isinstance(step, int) or not (is_size(start) and is_size(limit)):
-        return (sizes.unknown(node.output, 0),)
+        return (sizes.unknown(node.output, 0, _least_steps(node)),)
     span = limit - start if step > 0 else start - limit
     return (sizes.maximum(sizes.floor_divide(span + (abs(step) - 1), abs(step)), 0),)
+
+
+def _least_steps(node: Node) -> int:
+    """Runtimes round a Range of floats in their own ways, but none by half."""
+    start, limit, step = (value.scalar() for value in node.inputs)
+    count = 0 if start is None or limit is None or not step else (limit - start) / step
+    return int(count / 2) if 4 <= count <= LARGEST_SIZE else 0
 
 
 @shape_of("NonZero")

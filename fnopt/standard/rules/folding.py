@@ -12,17 +12,13 @@ from fnopt.graph.dims import static
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.kernels import find_kernel
 from fnopt.kernels.table import Kernel
+from fnopt.limits import MOST_FOLDED_BYTES
 from fnopt.model.weights import LARGE, Array, byte_size
 from fnopt.standard.foldable import FOLDABLE, is_defined_on, is_defined_on_any_data, is_foldable
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
 from fnopt.standard.rules.redundancy import operation_key
 
-MOST_BYTES = 256 << 20
-"""The most that one fold may read and produce on the spot, and the most that all together may produce.
-
-What only moves or scales the model's own weights is put off until it is written, and does not count.
-"""
 _MOST_SLICES = 16
 
 
@@ -72,7 +68,7 @@ def _fold(node: Node, operands: Sequence[Value], rewriter: Rewriter) -> list[Val
     is_weights = produced <= read and all(value.tensor is not None or value is ABSENT for value in node.inputs)
     may_wait = read + produced >= LARGE and is_defined_on_any_data(node)
     if not (may_wait and is_weights):
-        if max(read + produced, spent) > MOST_BYTES:
+        if max(read + produced, spent) > MOST_FOLDED_BYTES:
             return []
         rewriter.memo["bytes folded"] = spent
     if may_wait:
