@@ -104,7 +104,7 @@ def test_a_deep_model_is_refused_in_each_form(depth, size):
 
 GREEDY = {
     "one input": "g (float[40000,40000] x) => (float[1,1] y) { y = ReduceSum(x) }",
-    "inputs together": "g (float[9000,9000] a, float[9000,9000] b, double[9000,9000] c) => (float[] y) { y = Add(a, b) }",
+    "inputs together": "g (float[200000000] a, float[200000000] b) => (float[] y) { y = Add(a, b) }",
     "axes": f"g (float[{','.join('1' * 65)}] x) => (float[] y) {{ y = Neg(x) }}",
     "a size past int64": "g (float[4000000000,4000000000,4000000000] x) => (int64 y) { y = Size(x) }",
     "a broadcast": "g (float[200000,1] x) => (float[1,1] y) { t = Transpose(x)  a = Add(x, t)  y = ReduceSum(a) }",
@@ -115,7 +115,8 @@ GREEDY = {
     "doubling": chain("v{1} = Concat<axis = 0>(v{0}, v{0})", 1100, "N"),
     "squaring": chain("s{0} = Shape(v{0})  t{0} = Concat<axis = 0>(v{0}, v{0})  v{1} = Tile(t{0}, s{0})", 40, "N"),
     "a growing loop": """g (float[2] x) => (float[N] y) <int64 n = {1000}, bool t = {1}> { y = Loop<body = b
-        (int64 i, bool c, float[N] v) => (bool d, float[M] w) { d = Identity(c)  w = Concat<axis = 0>(v, v) }>(n, t, x) }""",
+        (int64 i, bool c, float[N] v) => (bool d, float[M] w) { d = Identity(c)
+        w = Concat<axis = 0>(v, v) }>(n, t, x) }""",
 }
 
 

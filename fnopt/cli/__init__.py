@@ -1,5 +1,8 @@
 """The `fnopt` command: a module for each subcommand, which only parses and prints."""
 
+import io
+import sys
+
 import click
 
 from fnopt.cli import cache, compare, optimize, plugins, run, run_pass, verify
@@ -18,5 +21,7 @@ for module in (optimize, run, verify, run_pass, compare, plugins, cache):
 
 def console_script() -> None:
     own_the_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     with unwinding_on_termination():
         main(prog_name="fnopt")

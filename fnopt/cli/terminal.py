@@ -25,6 +25,7 @@ def reporting_errors(*, as_json: bool) -> Iterator[TextIO]:
 
     It yields the real standard output, which is diverted meanwhile.
     """
+    _escape_log_records()
     try:
         with warnings.catch_warnings(), _output_diverted() as output:
             warnings.showwarning = lambda text, *_, **__: click.echo(f"Warning: {printable(str(text))}", err=True)
@@ -35,6 +36,18 @@ def reporting_errors(*, as_json: bool) -> Iterator[TextIO]:
         failure = click.ClickException(printable(str(error)))
         failure.exit_code = 2 if isinstance(error, fnopt.UsageError | fnopt.UnknownPassError) else 1  # type: ignore[misc]
         raise failure from error
+
+
+def _escape_log_records() -> None:
+    """Libraries put a model's names into them."""
+    import logging
+
+    class Escaping(logging.Formatter):
+        def formatMessage(self, record: logging.LogRecord) -> str:
+            return printable(record.message)
+
+    if logging.lastResort:
+        logging.lastResort.setFormatter(Escaping())
 
 
 def echo_json(report: object) -> None:

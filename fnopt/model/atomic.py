@@ -63,10 +63,11 @@ class Transaction:
             raise
 
     def _data_names(self, draft: Path) -> Iterator[Path]:
-        yield self.target.with_name(f"{self.target.name}.data")
+        name = os.fsencode(self.target.name).decode(errors="replace")  # the model names it in UTF-8
+        yield self.target.with_name(f"{name}.data")
         digest = SourceFile(draft).digest()[:8].hex()
         for count in itertools.count():
-            yield self.target.with_name(f"{self.target.name}.{digest}{f'-{count}' if count else ''}.data")
+            yield self.target.with_name(f"{name}.{digest}{f'-{count}' if count else ''}.data")
 
 
 def _rename_if_free(draft: Path, path: Path) -> None:

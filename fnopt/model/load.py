@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import mmap
 import os
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from fnopt.model.framing import LARGE, RAW_DATA, RAW_FIELDS
 from fnopt.model.nesting import TOO_DEEP
 from fnopt.model.skeleton import Skeleton, external_data, make_inline
 from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile, Stored
+from fnopt.model.strings import require_utf8
 from fnopt.model.structure import check_structure
 from fnopt.model.walk import Parts
 from fnopt.model.weights import byte_size
@@ -119,9 +121,10 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
     if textual.is_text(wire):
         return textual.parse(wire[:])
     try:
-        pieces = framing.edit_tensors(wire, lambda start, end: end - start >= LARGE, step_over)
-        proto = onnx.ModelProto.FromString(b"".join(pieces))
+        rest = b"".join(framing.edit_tensors(wire, lambda start, end: end - start >= LARGE, step_over))
+        proto = onnx.ModelProto.FromString(rest)
         if proto.HasField("graph") and proto.ir_version:
+            require_utf8(proto, rest)
             return proto
         cause = "it is truncated, or not an ONNX model: it lacks a graph or an IR version"
     except DecodeError as error:
@@ -133,6 +136,9 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
 def _complete(proto: onnx.ModelProto, source: Source, data_files: DataFiles | None) -> Skeleton:
     if not proto.opset_import:
         raise ModelError("it is truncated, or not a valid ONNX model: it imports no opset")
+    for value in proto.graph.input:
+        if value.type.HasField("tensor_type") and not value.type.tensor_type.elem_type:
+            raise ModelError(f"the input {value.name!r} has no element type")
     for opset in (*proto.opset_import, *(opset for function in proto.functions for opset in function.opset_import)):
         if opset.domain == "ai.onnx":  # onnx_ir gives nodes the other spelling
             opset.domain = ""
@@ -160,6 +166,8 @@ def _locate(tensor: onnx.TensorProto, source: Source, data_files: DataFiles | No
     """Where the data of `tensor` lies, unless it is in the proto. Checks that there is as much as the shape says."""
     dims = tensor.dims[:]
     if tensor.data_type == onnx.TensorProto.STRING:
+        if len(tensor.string_data) != math.prod(dims):
+            raise ModelError(f"the tensor {tensor.name!r} has {len(tensor.string_data)} strings, and the shape {dims}")
         return None
     if min(dims, default=0) < 0 or tensor.HasField("segment"):
         raise ModelError(f"the tensor {tensor.name!r} has a negative dimension or is a segment")
@@ -172,6 +180,8 @@ def _locate(tensor: onnx.TensorProto, source: Source, data_files: DataFiles | No
         return external_data(data_files, notes.get("location", ""), offset, length, needed)
     stored = Stored(source, *map(int, notes[_STEPPED_OVER].split())) if notes.get(_STEPPED_OVER) else None
     if stored:
+        if len(notes) < len(tensor.external_data) or any(f.number in _NUMERIC_FIELDS for f, _ in tensor.ListFields()):
+            raise ModelError(f"the tensor {tensor.name!r} is written twice over")  # protobuf would merge the two
         if stored.field != RAW_DATA and _FIELD_NAMES[stored.field] != onnx.helper.tensor_dtype_to_field(
             tensor.data_type
         ):

@@ -12,6 +12,7 @@ import numpy.typing as npt
 import onnx
 import onnx_ir as ir
 
+from fnopt.errors import ModelError
 from fnopt.model import framing
 from fnopt.model.framing import RAW_FIELDS
 from fnopt.model.sources import Stored
@@ -88,7 +89,10 @@ class Weight:
             return np.frombuffer(content, self.dtype.numpy()).reshape(self.dims)
         proto = onnx.TensorProto(data_type=self.dtype, dims=self.dims)
         proto.MergeFromString(framing.header(data.field, data.length) + data.read())
-        return ir.serde.deserialize_tensor(proto).numpy()
+        try:
+            return ir.serde.deserialize_tensor(proto).numpy()
+        except ValueError as error:  # to count varints when it was loaded would have been to read them
+            raise ModelError(f"the data of a tensor does not fit its shape {list(self.dims)}") from error
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)

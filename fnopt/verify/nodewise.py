@@ -196,9 +196,7 @@ def _loop_guard() -> Kernel:
         if next(runs) > MOST_LOOP_RUNS:
             raise RuntimeError(f"it did not end within the limit of {MOST_LOOP_RUNS:,} iterations")
         if size - least > MOST_LOOP_GROWTH_BYTES:
-            raise RuntimeError(
-                f"what it carries has grown past the limit of {MOST_LOOP_GROWTH_BYTES >> 20} MiB"
-            )
+            raise RuntimeError(f"what it carries has grown past the limit of {MOST_LOOP_GROWTH_BYTES >> 20} MiB")
         return ()
 
     return check

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.nodes import Node
+from fnopt.limits import MOST_FEED_BYTES
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.sessions import Sessions
 from fnopt.verify.inputs import Feed
@@ -38,7 +40,10 @@ class Pair:
         twin = self._twins.get(_identity(node))
         if source is None or twin is None or not node.outputs:
             return None
-        return [_shaped_like(source, value.origin) for value in twin.outputs]
+        try:
+            return [_shaped_like(source, value.origin) for value in twin.outputs]
+        except ValueError:  # as from strings to numbers
+            return None
 
 
 def _shaped_like(source: np.ndarray, declared: ir.Value | None) -> np.ndarray:
@@ -47,6 +52,8 @@ def _shaped_like(source: np.ndarray, declared: ir.Value | None) -> np.ndarray:
             d if isinstance(d, int) and d >= 0 else (*source.shape[axis:], 1)[0]
             for axis, d in enumerate(declared.shape)
         ]
+        if math.prod(dims) * source.itemsize > MOST_FEED_BYTES:
+            raise ValueError("it is too large")
         source = np.resize(source, dims)
     if declared is None or not declared.dtype or declared.dtype.numpy() == source.dtype:
         return source

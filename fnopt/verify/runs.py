@@ -97,6 +97,8 @@ class Run:
                     rows[index] = rows[done]
                 elif not self.missing or not any(argument is UNKNOWN for argument in arguments):
                     rows[index] = step.kernel(*arguments)
+                    if len(rows[index]) < len(step.outputs):
+                        raise ValueError(f"it gave {len(rows[index])} of {len(step.outputs)} outputs")
                     previous, done = arguments, index
             except Exception as error:
                 if (absent := _no_kernel(error)) is not None:
@@ -108,6 +110,7 @@ class Run:
             return
         for index, failure in errors.items():
             self.live.remove(index)
+            rows[index] = (UNKNOWN,) * len(step.outputs)
             self.failures[index] = f"{step.describe()} failed: {_cause(failure)}"
         for place, value in enumerate(step.outputs):
             self.values[value] = [row[place] for row in rows]

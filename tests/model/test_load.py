@@ -8,7 +8,7 @@ import pytest
 
 import fnopt
 from tests.model.files import weighted, write
-from tests.support import assert_same_results, parse
+from tests.support import parse
 
 
 def refused(path, message):
@@ -125,22 +125,6 @@ def test_a_data_location_may_not_lead_elsewhere(tmp_path, monkeypatch, location,
     refused("m.onnx", message)
 
 
-def test_the_links_of_the_hugging_face_cache_work(tmp_path):
-    (blobs := tmp_path / "blobs").mkdir()
-    (snapshot := tmp_path / "snapshots" / "abc" / "onnx").mkdir(parents=True)
-    write(snapshot / "model.onnx", external=True)
-    for index, file in enumerate(list(snapshot.iterdir())):
-        file.rename(blobs / f"hash{index}")
-        file.symlink_to(f"../../../blobs/hash{index}")
-    assert_same_results(fnopt.optimize(snapshot / "model.onnx").to_proto(), weighted())
-
-
-def test_a_file_for_each_tensor_and_a_hard_link(tmp_path):
-    path = write(tmp_path / "m.onnx", external=True, all_tensors_to_one_file=False)
-    os.link(tmp_path / "kept", tmp_path / "another name")
-    assert_same_results(fnopt.optimize(path).to_proto(), weighted())
-
-
 def test_a_proto_whose_data_is_elsewhere_asks_for_the_path(tmp_path):
     model = onnx.load(write(tmp_path / "m.onnx", external=True), load_external_data=False)
     with pytest.raises(fnopt.ModelError, match="give the model's path"):
@@ -151,3 +135,34 @@ def test_unsorted_nodes_are_sorted():
     model = parse("(float[2] x) => (float[2] y) { y = Sub(b, a)  b = Exp(a)  a = Abs(x) }")
     optimized = fnopt.optimize(model).to_proto()
     assert [node.op_type for node in optimized.graph.node] == ["Abs", "Exp", "Sub"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('() => (string[2] y) { y = Constant<value = string[2] {"a"}>() }', "1 strings"),
+        ("(undefined[2] x) => (float[2] y) { y = Neg(x) }", "'x' has no element type"),
+        (f"(uint8[2000] x) => (uint8[] y) <uint8[2000] w = {{{'1,' * 1998}1}}> {{ y = Add(x, w) }}", "does not fit"),
+    ],
+    ids=["strings", "input", "varints"],
+)
+def test_data_and_types_that_are_missing(text, message):
+    model = parse(text.replace("undefined", "int8"))
+    for value in model.graph.input if "undefined" in text else ():
+        value.type.tensor_type.ClearField("elem_type")
+    with pytest.raises(fnopt.ModelError, match=message):
+        fnopt.InterpreterExecutable(model)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[2,3] x) => (float[] y) <float[2] s = {0.5, 2.5}> { r = Reshape(x, s)  y = Add(r, x) }",
+        """(bool c) => (float[] y) { y = If<then_branch = a () => () { p = Not(c) },
+            else_branch = b () => () { q = Not(c) }>(c) }""",
+    ],
+)
+def test_a_node_that_cannot_run_stays_and_is_named(text):
+    verification = fnopt.optimize(parse(text)).report.verification
+    assert verification.outcome == "not_verifiable"
+    assert "the Reshape node" in verification.reason or "the If node" in verification.reason

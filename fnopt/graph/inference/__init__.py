@@ -77,7 +77,7 @@ class Inference:
                 facts = self._facts(node)
                 if facts and facts[0][0] in TRACKED and node.op in ITEM_RULES and _is_small(facts[0][1]):
                     items = ITEM_RULES[node.op](node, sizes)
-        except (ValueError, IndexError, ZeroDivisionError) as error:
+        except (ValueError, IndexError, ZeroDivisionError, AttributeError) as error:  # the last: a float for a size
             if isinstance(error, ShapeError) and node.graph.parent is None:
                 self.conflicts[node] = str(error)
             node.op, facts = "", []
