@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import onnx_ir as ir
 import xxhash
@@ -97,3 +99,21 @@ def _tensor(tensor: ir.TensorProtocol) -> str:
         return f"{kind} {{{_comma(map(str, tensor.numpy().flat))}}}"
     content = repr(tensor.numpy().tolist()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()
     return f"{kind} #{xxhash.xxh3_64_hexdigest(content)}"
+
+
+def unified_diff(before: list[str], after: list[str]) -> Iterator[str]:
+    for number, hunk in enumerate(_Matcher(None, before, after).get_grouped_opcodes()):
+        yield from () if number else ("--- before", "+++ after")
+        (_, old, _, new, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
+        yield f"@@ -{old + 1},{old_end - old} +{new + 1},{new_end - new} @@"
+        for kind, old, old_end, new, new_end in hunk:
+            yield from (f"{' ' if kind == 'equal' else '-'}{line}" for line in before[old:old_end])
+            yield from (f"+{line}" for line in after[new:new_end] if kind != "equal")
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    def find_longest_match(self, alo: int = 0, ahi: Any = None, blo: int = 0, bhi: Any = None) -> difflib.Match:
+        """Near the middle, if it can. Taking the first of many equal ones, as difflib does, takes quadratic time."""
+        middle, search = (alo + ahi) // 2, super().find_longest_match
+        near = search(max(alo, middle - 100), min(ahi, middle + 100), blo, bhi)
+        return near if near.size else search(alo, ahi, blo, bhi)

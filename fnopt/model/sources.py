@@ -38,8 +38,9 @@ class SourceFile:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise ModelError("it is a folder" if stat.S_ISDIR(status.st_mode) else "it is not a regular file")
-        self.size = status.st_size
-        self._state = _state(status)
+        with path.open("rb", buffering=0) as file:  # as later checks do: on Windows, stat and fstat can disagree
+            status = os.fstat(file.fileno())
+        self.size, self._state = status.st_size, _state(status)
 
     def require_unchanged(self) -> None:
         with self.opened():

@@ -63,7 +63,7 @@ def compare_passes(
     if strangers := [name for name in options or () if name not in chosen]:
         raise UsageError(f"there are options for {listing(strangers)}, and the passes are {listing(chosen[1:])}")
     given = feed_list(feeds)
-    with tempfile.TemporaryDirectory(prefix="fnopt-compare-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="fnopt-compare-") as scratch, Workers(1) as judge:
         original, folder = Path(scratch, "original.onnx"), Path(scratch, "candidate")
         trials = [_optimized(Trial(plugins.NO_PASS, "original"), model, original, input_shapes, {})]
         trials[0].seconds = None
@@ -72,22 +72,22 @@ def compare_passes(
             progress(name)
             folder.mkdir()
             if name == plugins.NO_PASS:
-                trials[0] = _apart(timeout, _timed, trials[0], original, feed)
+                trials[0] = _apart(judge, _timed, trials[0], original, feed)
             else:
                 target = folder / "model.onnx"
                 own = (options or {}).get(name, {})
-                trial = _apart(timeout, _optimized, Trial(name), model, target, input_shapes, own)
+                with Workers(1, seconds_per_task=timeout) as alone:
+                    trial = _apart(alone, _optimized, Trial(name), model, target, input_shapes, own)
                 if trial.nodes is not None:
-                    trial = _apart(None, _judged, trial, original, target, given, feed)
+                    trial = _apart(judge, _judged, trial, original, target, given, feed)
                 trials.append(trial)
             shutil.rmtree(folder)
     return trials
 
 
-def _apart(timeout: float | None, step: Callable[..., Trial], trial: Trial, *arguments: Any) -> Trial:
+def _apart(workers: Workers, step: Callable[..., Trial], trial: Trial, *arguments: Any) -> Trial:
     try:
-        with Workers(1, seconds_per_task=timeout) as workers:
-            return workers.submit(step, trial, *arguments).result()
+        return workers.submit(step, trial, *arguments).result()
     except Error as error:
         if trial.verdict != "original":
             trial.verdict = "crashed" if isinstance(error, WorkerError) else "failed"

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from fnopt.errors import PassError
 from fnopt.model.load import load
+from fnopt.model.memory import collection_paused
 from fnopt.model.packing import pack, to_proto
 from fnopt.model.walk import Contents
 from fnopt.model.weights import Weight
@@ -26,12 +27,14 @@ def call_with_ir(optimize: Callable[[ir.Model], Any], model: ir.Model) -> ir.Mod
 
 
 def call_with_proto(optimize: Callable[[onnx.ModelProto], Any], model: ir.Model) -> ir.Model:
-    proto = to_proto(pack(model))
+    with collection_paused():
+        proto = to_proto(pack(model))
     result = optimize(proto)
     if not isinstance(result, onnx.ModelProto | None):
         raise PassError(f"its optimizer returned a {type(result).__name__}, not an onnx.ModelProto or None")
-    optimized = load(proto if result is None else result).to_model()
-    _point_at_unchanged_weights(optimized, model)
+    with collection_paused():
+        optimized = load(proto if result is None else result).to_model()
+        _point_at_unchanged_weights(optimized, model)
     return optimized
 
 

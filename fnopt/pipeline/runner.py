@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from fnopt.context import Pass, PassContext
 from fnopt.errors import UsageError
-from fnopt.graph.listing import model_lines
+from fnopt.graph.listing import model_lines, unified_diff
 from fnopt.model import textual
 from fnopt.model.load import ModelLike, load
 from fnopt.pipeline.optimizing import optimize
@@ -85,8 +84,7 @@ class PassRunner:
 
 def changes(source: ModelLike, result: ir.Model) -> list[str]:
     """A unified diff, which is empty if nothing has changed."""
-    before, after = model_lines(load(source).to_model()), model_lines(result)
-    return list(difflib.unified_diff(before, after, "before", "after", lineterm=""))
+    return list(unified_diff(model_lines(load(source).to_model()), model_lines(result)))
 
 
 def is_written_as_text(source: str | bytes) -> bool:

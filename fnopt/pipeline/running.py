@@ -5,23 +5,26 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fnopt.errors import InputError, RunError
 from fnopt.model.atomic import Transaction
 from fnopt.model.save import failing_to_write
-from fnopt.model.weights import Array
 from fnopt.pipeline.compiling import CompiledExecutable
 from fnopt.runtime.archives import write_arrays
 from fnopt.runtime.profile import Profile
-from fnopt.verify.inputs import sample_feeds
-from fnopt.verify.sizes import TOO_LARGE
+
+if TYPE_CHECKING:
+    from fnopt.model.weights import Array
 
 
 def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
     """The first generated inputs on which the model runs."""
+    from fnopt.verify.inputs import sample_feeds  # a cached model on given inputs needs no onnx
+    from fnopt.verify.sizes import TOO_LARGE
+
     reason = TOO_LARGE
     for group in sample_feeds(executable.model):
         try:

@@ -6,12 +6,14 @@ import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from fnopt.errors import InputError, summary
-from fnopt.model.weights import Array
+
+if TYPE_CHECKING:
+    from fnopt.model.weights import Array
 
 _ESCAPED = re.compile("%(00|25|2E|5C)")
 _UNSAFE = re.compile(rf"\0|\\|\.(?=\./)|(?={_ESCAPED.pattern})%")

@@ -27,10 +27,10 @@ _MOST_DEFAULTS_CHANGED = 64
 def sample_feeds(model: ir.Model) -> Iterator[list[Feed]]:
     """Groups of feeds, always the same ones. The model may well accept the first group; the others are for if not."""
     guesser = Guesser(model)
-    inputs = {value.name or "": value for value in guesser.unit.graph.inputs}
+    types = {value: declared_type(value.origin) for value in guesser.unit.graph.inputs if value.origin}
     for attempt, group in enumerate(guesser.guesses()):
         for is_timid in (False, True):
-            yield [_Filler(shapes, index, is_timid, attempt).feed(inputs) for index, shapes in enumerate(group)]
+            yield [_Filler(shapes, index, is_timid, attempt).feed(types) for index, shapes in enumerate(group)]
 
 
 class _Filler:
@@ -39,13 +39,12 @@ class _Filler:
         self._shapes, self._index, self._is_timid = shapes, index, is_timid
         self._rng = np.random.default_rng([index, is_timid, attempt])
 
-    def feed(self, inputs: dict[str, Value]) -> Feed:
+    def feed(self, types: dict[Value, onnx.TypeProto]) -> Feed:
         feed = {}
-        for name, value in inputs.items():
-            assert value.origin is not None
-            default = value.origin.const_value
+        for value, kind in types.items():
+            name, default = value.name or "", value.origin.const_value if value.origin else None
             if default is None:
-                feed[name] = self._of_type(declared_type(value.origin), value, self._shapes[name])
+                feed[name] = self._of_type(kind, value, self._shapes[name])
             elif (
                 self._index == 1
                 and not self._is_timid

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from fnopt.graph.listing import unified_diff
 from tests.model.files import weighted, write
 from tests.support import assert_same_results, cli, operators, parse
 
@@ -83,3 +84,12 @@ def test_a_failure_names_its_cause_and_prints_no_model(arguments, text, status, 
     done = cli("run-pass", *arguments, input=text)
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr
+
+
+def test_a_long_diff_leads_from_one_listing_to_the_other():
+    before = [f"line {number}" for number in range(3000)]
+    after = [f"{line} changed" if number % 3 else line for number, line in enumerate(before) if number % 7]
+    lines = list(unified_diff(before, after))[3:]
+    assert [line[1:] for line in lines if line[0] != "+"] == before
+    assert [line[1:] for line in lines if line[0] != "-"] == after
+    assert sum(line[0] == " " for line in lines) == len({*before} & {*after})
