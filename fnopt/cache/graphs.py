@@ -1,36 +1,40 @@
-"""An optimized model as an entry: its graph, the weights that changed, and references to those that did not."""
+"""An optimized model as an entry: its graph, the weights that changed, and references to the source's others."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from fnopt.cache.content import Content
 from fnopt.cache.entries import Draft, Entry
 from fnopt.model.save import Packed
-from fnopt.model.sources import Stored
+from fnopt.model.sources import Stored, Transposed
 from fnopt.model.stream import Payload
 
 _ALIGNMENT = 64
+LEAST_TURNED_BYTES = 32 << 20
+"""Fewer are stored, which is quicker than for each hit to import NumPy and transpose them."""
 
 
 def draft_of(model: Packed, source: Content, report: dict[str, Any]) -> Draft:
     pieces: list[bytes | Payload] = [model.wire]
     rows, end = [], len(model.wire)
     places: dict[int, list[int]] = {}
+    may_turn = sum(each.nbytes for each in model.weights if isinstance(each.data, Transposed)) >= LEAST_TURNED_BYTES
     for weight in model.weights:
-        reference = source.reference(weight.data)
+        data = weight.data.stored if may_turn and isinstance(weight.data, Transposed) else weight.data
+        reference, is_turned = source.reference(data), data is not weight.data
         if reference is None and id(weight.data) not in places:
             padding = -end % _ALIGNMENT
             places[id(weight.data)] = [end + padding, len(weight), weight.field]
             pieces += (bytes(padding), weight)
             end += padding + len(weight)
-        rows.append([reference, places.get(id(weight.data)), weight.dtype, weight.dims, weight.nbytes])
+        rows.append([reference, is_turned, places.get(id(weight.data)), weight.dtype, weight.dims, weight.nbytes])
     return Draft({"report": report, "wire": len(model.wire), "weights": rows, "outside": model.outside}, pieces)
 
 
 def model_in(entry: Entry, source: Content) -> Packed:
-    weights = [
-        Payload(source.resolve(reference) if reference else Stored(entry.body, *place), *description)
-        for reference, place, *description in entry.facts["weights"]
-    ]
+    weights = []
+    for reference, is_turned, place, *description in entry.facts["weights"]:
+        data = source.resolve(reference) if reference else Stored(entry.body, *place)
+        weights.append(Payload(Transposed(cast(Stored, data)) if reference and is_turned else data, *description))
     return Packed(bytes(entry.body.view(0, entry.facts["wire"])), weights, entry.facts["outside"])

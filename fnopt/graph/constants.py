@@ -10,6 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.nodes import Value
+from fnopt.model.framing import RAW_FIELDS
+from fnopt.model.sources import Stored, Transposed
 from fnopt.model.weights import LARGE, Array, Computed, Weight, byte_size, glimpse
 
 MOST_ITEMS = 64
@@ -48,6 +50,14 @@ class Constants:
         if (value := self._known.get(key)) is None:
             value = self._known[key] = self.of_array(np.reshape(items, -1 if dims is None else dims), dtype)
         return value
+
+    def transposed(self, matrix: Value) -> Value | None:
+        """If it lies in the source's files, in elements of a size that NumPy has integers of."""
+        weight = matrix.tensor
+        if not (isinstance(weight, Weight) and isinstance(data := weight.data, Stored) and data.field in RAW_FIELDS):
+            return None
+        is_plain = len(weight.dims) == 2 and weight.size and weight.dtype.bitwidth in (8, 16, 32, 64)
+        return self.of_tensor(Weight(Transposed(data), weight.dtype, weight.dims[::-1])) if is_plain else None
 
     def computed(
         self, compute: Callable[..., Array], operands: Sequence[Value], dtype: ir.DataType, dims: Sequence[int]

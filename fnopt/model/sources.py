@@ -9,18 +9,21 @@ import os
 import stat
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path, PureWindowsPath
-from typing import BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import xxhash
 from google.protobuf.message import DecodeError
 
 from fnopt.errors import ModelError
 from fnopt.model import framing
+
+if TYPE_CHECKING:
+    from fnopt.model.weights import Array
 
 COPY_CHUNK = 4 << 20
 _LEAST_MAPPED = 256 << 10
@@ -155,6 +158,20 @@ class Stored:
 
     def read(self) -> memoryview:
         return self.source.read(self.offset, self.length)
+
+
+@dataclass(frozen=True, slots=True)
+class Transposed:
+    """A stored matrix, turned. Exporters leave most weights so, and a cache can refer to them rather than copy them."""
+
+    stored: Stored
+
+    def view(self, dtype: Any, dims: Sequence[int]) -> Array:
+        """Not to be kept."""
+        import numpy as np
+
+        stored = self.stored
+        return np.frombuffer(stored.source.view(stored.offset, stored.length), dtype).reshape(dims[::-1]).T
 
 
 class DataFiles:

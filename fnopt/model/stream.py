@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from fnopt.model.framing import RAW_DATA, RAW_FIELDS
-from fnopt.model.sources import Stored
+from fnopt.model.sources import Stored, Transposed
 
 if TYPE_CHECKING:
-    from fnopt.model.weights import Data, Weight
+    from fnopt.model.weights import Data
 
 _LEAST_FOR_TWO_THREADS = 1 << 20
 
@@ -46,17 +47,22 @@ class Payload:
     def __len__(self) -> int:
         return self.stored.length if self.stored else self.nbytes
 
-    def weight(self) -> Weight:
-        import onnx_ir as ir  # a model that is only copied together does without it
+    def _blocks(self) -> Iterator[memoryview]:
+        """The imports are here, as a model that is only copied together does without them."""
+        if isinstance(self.data, Transposed):
+            from fnopt.model.transposing import row_major_blocks
+
+            return row_major_blocks(self.data.view(f"u{self.nbytes // math.prod(self.dims)}", self.dims))
+        import onnx_ir as ir
 
         from fnopt.model.weights import Weight
 
-        return Weight(self.data, ir.DataType(self.dtype), self.dims)
+        return Weight(self.data, ir.DataType(self.dtype), self.dims).blocks()
 
     def write(self, out: BinaryIO) -> None:
         if stored := self.stored:
             stored.source.copy(stored.offset, stored.length, out)
-        elif sum(map(out.write, self.weight().blocks())) != len(self):
+        elif sum(map(out.write, self._blocks())) != len(self):
             raise ValueError(f"the data of a weight does not match its type and its shape {list(self.dims)}")
 
 

@@ -15,7 +15,8 @@ import onnx_ir as ir
 from fnopt.errors import ModelError
 from fnopt.model import framing
 from fnopt.model.framing import RAW_FIELDS
-from fnopt.model.sources import Stored
+from fnopt.model.sources import Stored, Transposed
+from fnopt.model.transposing import is_transposed, row_major, row_major_blocks
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -44,7 +45,7 @@ class Sparse:
         return dense
 
 
-Data: TypeAlias = Stored | Computed | Sparse
+Data: TypeAlias = Stored | Transposed | Computed | Sparse
 
 
 class Weight:
@@ -74,14 +75,16 @@ class Weight:
 
     def numpy(self) -> Array:
         array = self._array(keep=True)
-        if isinstance(self.data, Computed) and not array.flags.owndata:  # it may be a view of a mapped file
-            array = row_major(array) if _is_transposed(array) else np.array(array, order="C")
+        if isinstance(self.data, Computed | Transposed) and not array.flags.owndata:  # it may view a mapped file
+            array = row_major(array) if is_transposed(array) else np.array(array, order="C")
         array = array.view()
         array.flags.writeable = False
         return array
 
     def _array(self, *, keep: bool) -> Array:
         data = self.data
+        if isinstance(data, Transposed):
+            return data.view(self.dtype.numpy(), self.dims)
         if not isinstance(data, Stored):
             return data.compute()
         if data.field in RAW_FIELDS and self.dtype.bitwidth >= 8:
@@ -109,8 +112,7 @@ class Weight:
         if self.dtype.bitwidth < 8:
             yield memoryview(ir.Tensor(array, self.dtype).tobytes())
         else:
-            for block in _transposed_rows(array) if _is_transposed(array) else [array]:
-                yield np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
+            yield from row_major_blocks(array)
 
     def tobytes(self) -> bytes:
         return b"".join(map(bytes, self.blocks()))
@@ -128,35 +130,7 @@ def byte_size(dtype: ir.DataType, dims: Sequence[int]) -> int:
     return -(-math.prod(dims) * dtype.bitwidth // 8)
 
 
-def row_major(array: Array) -> Array:
-    if not _is_transposed(array):
-        return np.require(array, requirements="C")
-    result, top = np.empty(array.shape, array.dtype), 0
-    for block in _transposed_rows(array):
-        result[top : (top := top + len(block))] = block
-    return result
-
-
-def _is_transposed(array: Array) -> bool:
-    return array.ndim == 2 and array.strides[0] < array.strides[1]
-
-
 def belongs_outside(dtype: ir.DataType, dims: Sequence[int]) -> bool:
     """Whether a tensor should be external data. Shape inference reads lists of sizes, and fails on external ones."""
     is_list_of_sizes = dtype == ir.DataType.INT64 and len(dims) == 1
     return byte_size(dtype, dims) >= (64 * LARGE if is_list_of_sizes else LARGE)
-
-
-def _transposed_rows(array: Array) -> Iterator[Array]:
-    """The rows of a transposed matrix, some at a time. NumPy's own copy misses the cache at every element."""
-    rows, columns = 128, 256
-    block = np.empty((rows, array.shape[1]), array.dtype)
-    tile = np.empty((columns, rows + 8), array.dtype).T  # the 8 keeps its columns out of one another's cache sets
-    for top in range(0, array.shape[0], rows):
-        band = array[top : top + rows]
-        for left in range(0, array.shape[1], columns):
-            part = band[:, left : left + columns]
-            cached = tile[: part.shape[0], : part.shape[1]]
-            cached[...] = part
-            block[: len(band), left : left + columns] = cached
-        yield block[: len(band)]

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.nodes import Value
-from fnopt.model.weights import Array, glimpse, row_major
+from fnopt.model.transposing import row_major
+from fnopt.model.weights import Array, glimpse
 from fnopt.runtime.values import constant_array, read_only
 
 

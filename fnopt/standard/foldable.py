@@ -45,8 +45,6 @@ def is_foldable(node: Node, source: Value) -> bool:
     match node.op:
         case "Cast":  # a weight that is stored narrow stays narrow
             return source.nbytes < LARGE or result.dtype.bitwidth <= source.dtype.bitwidth
-        case "Softmax":  # onnx.reference knows only the newest definition
-            return node.signature.since >= 13 or node.attrs["axis"] in (-1, (source.rank or 0) - 1)
         case "Resize":
             return node.signature.since >= 11 and _is_plain_resize(node)
         case "Conv":

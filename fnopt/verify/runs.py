@@ -13,7 +13,8 @@ import onnx_ir as ir
 
 from fnopt.errors import summary
 from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.model.weights import LARGE, glimpse, row_major
+from fnopt.model.transposing import row_major
+from fnopt.model.weights import LARGE, glimpse
 from fnopt.runtime.program import Step
 from fnopt.runtime.values import constant_array, read_only
 from fnopt.verify.inputs import Feed

@@ -53,10 +53,25 @@ def test_a_hit_writes_the_same_files_and_report_as_no_cache(tmp_path, form, exte
 @pytest.mark.parametrize("form", ["file", "ir"])
 @pytest.mark.parametrize("choice", ["standard", fnopt.proto_pass("copy", lambda model: model, cache_key="")])
 def test_only_the_weights_that_changed_are_stored(tmp_path, fnopt_cache, choice, form):
-    text = "(float[1,512] x) => (float[1,8] y) { a = MatMul(x, kept)  r = Relu(a)  t = Transpose(w)  y = MatMul(r, t) }"
-    path = write(tmp_path / "m.onnx", parse(text, kept=(512, 512), w=(8, 512)))
+    text = "(float[1,512] x) => (float[1,8] y) { a = MatMul(x, kept)  r = Relu(a)  t = Neg(w)  y = MatMul(r, t) }"
+    path = write(tmp_path / "m.onnx", parse(text, kept=(512, 512), w=(512, 8)))
     fnopt.optimize(path if form == "file" else ir.load(path), registry=registry_of(choice), verify=False)
     assert 0 < fnopt_cache.usage().bytes <= 8 * 512 * 4 + 4096
+
+
+@pytest.mark.parametrize("form", ["inline", "external", "ir"])
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.complex64, np.complex128])
+def test_a_weight_that_is_only_transposed_is_referred_to(tmp_path, fnopt_cache, monkeypatch, form, dtype):
+    monkeypatch.setattr("fnopt.cache.graphs.LEAST_TURNED_BYTES", 50_000)
+    matrix = np.random.default_rng(0).integers(-99, 99, (300, 170)).astype(dtype)
+    path = write(tmp_path / "m.onnx", parse("() => (y) { y = Transpose(w) }", w=matrix), external=form != "inline")
+    for is_warm in (False, True):
+        result = fnopt.optimize(ir.load(path) if form == "ir" else path, verify=False)
+        assert result.report.cached == is_warm
+        for model in (onnx.load(result.save(tmp_path / "o.onnx").path), result.to_proto()):
+            np.testing.assert_array_equal(onnx.numpy_helper.to_array(model.graph.initializer[0]), matrix.T, strict=True)
+        np.testing.assert_array_equal(result.model.graph.initializers["y"].const_value.numpy(), matrix.T, strict=True)
+    assert (fnopt_cache.usage().bytes <= 4096) == (dtype != np.complex128)
 
 
 def test_a_model_from_the_cache_can_be_edited_and_saved_in_place(tmp_path):

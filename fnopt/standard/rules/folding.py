@@ -62,6 +62,9 @@ def _fold(node: Node, operands: Sequence[Value], rewriter: Rewriter) -> list[Val
     bound = _loose_bound(node, operands) if dims is None else dims
     if dtype is None or bound is None or not is_foldable(node, operands[0]):
         return []
+    is_turn = node.op == "Transpose" and tuple(node.attrs.get("perm") or (1, 0)) == (1, 0)
+    if is_turn and operands[0].nbytes >= LARGE and (turned := rewriter.constants.transposed(operands[0])):
+        return [turned]
     kernel = find_kernel(node.op, rewriter.opset, node.attrs, len(node.outputs))
     read, produced = sum(value.nbytes for value in operands), byte_size(dtype, bound)
     spent = rewriter.memo.get("bytes folded", 0) + produced

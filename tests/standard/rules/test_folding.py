@@ -47,8 +47,10 @@ def test_what_has_no_defined_result_is_left_to_the_runtime(node, operands):
     assert optimize_unverified(parse(f"() => (int64[1] y) {{ y = {node} }}", **operands)).report.after.nodes == 1
 
 
-def test_softmax_is_not_folded_by_a_later_opsets_definition():
-    assert_stays(parse("() => (float[2,2,2] y) { y = Softmax(w) }", opset=11, w=(2, 2, 2)))
+@pytest.mark.parametrize("opset", [9, 11, 13])
+@pytest.mark.parametrize("axis", ["", "<axis = 0>", "<axis = 1>", "<axis = 2>"])
+def test_softmax_is_folded_by_its_own_opsets_definition(opset, axis):
+    assert_becomes(parse(f"() => (float[2,3,4] y) {{ y = Softmax{axis}(w) }}", opset=opset, w=(2, 3, 4)), "")
 
 
 def test_slicing_backwards_from_before_the_start_takes_the_first_element():
