@@ -24,8 +24,8 @@ import onnx
 
 import fnopt
 from fnopt.registry import registry_of
-from tests.benchmarks.cache import medians, process
 from tests.benchmarks.compare import SIMPLIFIERS, TOOLS
+from tests.benchmarks.timing import medians, process
 from tests.support import FNOPT, parse
 
 BLOCKS = {

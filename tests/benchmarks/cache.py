@@ -9,10 +9,9 @@ import argparse
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -21,26 +20,11 @@ import numpy as np
 import onnxruntime as ort
 
 import fnopt
+from tests.benchmarks.timing import let_threads_settle, medians, process
 from tests.support import FNOPT, parse
 
 START_UP = [sys.executable, "-c", "import click, fnopt; fnopt.global_registry().load_default()"]
 """What any job must do before it looks at a model."""
-
-
-def medians(runs, *sides, between=lambda: None):
-    samples = [[] for _ in sides]
-    for _ in range(runs):
-        for side, found in zip(sides, samples, strict=True):
-            between()
-            start = time.perf_counter()
-            kept = side()
-            found.append(time.perf_counter() - start)
-            del kept
-    return [statistics.median(found) for found in samples]
-
-
-def process(*command):
-    return lambda: subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
 
 
 def optimizing(path, scratch, runs):
@@ -78,15 +62,8 @@ def compiling(path, runs):
     scripts = "import onnxruntime as ort; ort.InferenceSession({!r})", "import fnopt; fnopt.compile({!r})"
     whole = medians(runs, *(process(sys.executable, "-c", script.format(str(path))) for script in scripts))
 
-    def latency(session):
-        def run():
-            time.sleep(0.1)  # until the other session's threads have stopped spinning
-            return medians(7, lambda: session.run(None, feed))[0]
-
-        return run
-
-    turns = [latency(session) for session in (ort.InferenceSession(path), fnopt.compile(path))]
-    before, after = map(statistics.median, zip(*([turn() for turn in turns] for _ in range(runs)), strict=True))
+    turns = [partial(session.run, None, feed) for session in (ort.InferenceSession(path), fnopt.compile(path))]
+    before, after = medians(runs, *turns, calls=7, between=let_threads_settle)
     return {
         "compile s": warm,
         "sooner": plain / warm,

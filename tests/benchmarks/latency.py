@@ -1,6 +1,6 @@
 """Latency in ONNX Runtime, with its own optimizations on, of each model before and after fnopt.
 
-    python latency.py DIR [--models a,b] [--opset N] [--seconds S]
+    python -m tests.benchmarks.latency DIR [--models a,b] [--opset N] [--seconds S]
 
 DIR comes from build_corpus.py. The two sessions take turns, and the ratio is that of their median times.
 """
@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import argparse
 import os
-import statistics
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -20,6 +19,7 @@ import numpy as np
 import onnxruntime as ort
 
 import fnopt
+from tests.benchmarks.timing import medians
 
 
 def session(path: Path) -> ort.InferenceSession:
@@ -31,14 +31,8 @@ def session(path: Path) -> ort.InferenceSession:
 
 
 def median_times(sessions: list[ort.InferenceSession], feed: dict[str, np.ndarray], seconds: float) -> list[float]:
-    samples: list[list[float]] = [[] for _ in sessions]
-    deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or len(samples[0]) < 8:
-        for each, times in zip(sessions, samples, strict=True):
-            start = time.perf_counter()
-            each.run(None, feed)
-            times.append(time.perf_counter() - start)
-    return [statistics.median(times[2:]) for times in samples]
+    jobs = [partial(each.run, None, feed) for each in sessions]
+    return medians(max(6, int(seconds / sum(medians(2, *jobs)))), *jobs)
 
 
 def main() -> None:

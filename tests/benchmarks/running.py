@@ -1,6 +1,6 @@
 """The interpreter against onnx.reference, and what a compiled executable adds to ONNX Runtime.
 
-    python running.py DIR [--models a,b]
+    python -m tests.benchmarks.running DIR [--models a,b]
 
 DIR comes from build_corpus.py. Times are the best of several runs on each model's first feed. Memory is the most that
 NumPy holds during a run beyond what it held before, which leaves the weights out.
@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import os
 import statistics
-import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
@@ -25,15 +24,7 @@ import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
 import fnopt
-
-
-def best_time(job: Callable[[], object]) -> float:
-    times: list[float] = []
-    while len(times) < 2 or (sum(times) < 3 and len(times) < 20):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
+from tests.benchmarks.timing import best_time, let_threads_settle, medians
 
 
 def peak_memory(job: Callable[[], object]) -> float:
@@ -42,18 +33,6 @@ def peak_memory(job: Callable[[], object]) -> float:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
-
-
-def medians_in_turn(jobs: list[Callable[[], object]], rounds: int, calls: int) -> list[float]:
-    samples: list[list[float]] = [[] for _ in jobs]
-    for _ in range(rounds):
-        for job, times in zip(jobs, samples, strict=True):
-            time.sleep(0.05)  # for the other session's threads to stop spinning
-            for _ in range(calls):
-                start = time.perf_counter()
-                job()
-                times.append(time.perf_counter() - start)
-    return list(map(statistics.median, samples))
 
 
 def reference_of(path: Path) -> ReferenceEvaluator:
@@ -93,7 +72,7 @@ def overhead() -> None:
     )
     feed = {"x": np.ones(2, np.float32)}
     runners = ort.InferenceSession(model.SerializeToString()), fnopt.compile(model, cache=False)
-    plain, compiled = medians_in_turn([partial(runner.run, None, feed) for runner in runners], 10, 5000)
+    plain, compiled = medians(10, *(partial(each.run, None, feed) for each in runners), calls=5000)
     print(f"one node: ONNX Runtime {plain * 1e6:.2f} us, fnopt.compile {compiled * 1e6:.2f} us")
 
 
@@ -109,9 +88,8 @@ def split_in_the_middle(folder: Path) -> None:
     model.opset_import.add(domain="local", version=1)
     split = fnopt.compile(model, host_kernels=[fnopt.host_kernel("local", "Copy")(np.copy)], verify=False, cache=False)
     for path in sorted(folder.glob("minilm.?.npz")):
-        before, after = medians_in_turn(
-            [partial(each.run, None, dict(np.load(path))) for each in (whole, split)], 10, 50
-        )
+        turns = [partial(each.run, None, dict(np.load(path))) for each in (whole, split)]
+        before, after = medians(10, *turns, calls=50, between=let_threads_settle)
         print(f"{path.stem}: whole {before * 1e3:.2f} ms, split {after * 1e3:.2f} ms, {after / before:.3f}x")
 
 

@@ -9,27 +9,19 @@ import gc
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import fnopt
+from tests.benchmarks.timing import samples_in_turn
 from tests.model.files import write
 from tests.standard.test_driver import GRAPH_SHAPES
 from tests.support import FNOPT, cli, parse
 
 
 def best_times(jobs: list[Callable[[], object]], runs: int) -> list[float]:
-    """The jobs take turns."""
-    best = [float("inf")] * len(jobs)
-    for _ in range(runs):
-        for index, job in enumerate(jobs):
-            gc.collect()
-            start = time.perf_counter()
-            job()
-            best[index] = min(best[index], time.perf_counter() - start)
-    return best
+    return list(map(min, samples_in_turn(jobs, runs, between=gc.collect)))
 
 
 def main() -> None:
