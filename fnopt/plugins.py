@@ -13,6 +13,7 @@ import pluggy
 from fnopt import hookspecs
 from fnopt.context import Pass
 from fnopt.errors import AmbiguousPassError, PluginError, UnknownPassError, listing, summary
+from fnopt.process import expect_finalizers
 
 PASS_GROUP = "fnopt.passes"
 EXTENSION_GROUP = "fnopt.extensions"
@@ -83,6 +84,8 @@ def offers(extension: EntryPoint, hook: str) -> list[Any]:
 
 @functools.cache
 def hooks_of(entry_point: EntryPoint) -> pluggy.HookRelay:
+    if entry_point.module.partition(".")[0] != "fnopt":
+        expect_finalizers()
     plugin, manager = entry_point.load(), pluggy.PluginManager(hookspecs.PROJECT)
     manager.add_hookspecs(hookspecs)
     manager.register(plugin)

@@ -35,7 +35,17 @@ class _Terminated(BaseException):
 def own_the_process() -> None:
     sys.meta_path.insert(0, _DeferringFinder())
     gc.set_threshold(2_000_000)  # imports and graphs make many objects, and little garbage
-    atexit.register(gc.freeze)  # spares the last collection, of a graph that the system is about to take back anyway
+    atexit.register(_spare_the_last_collection)
+
+
+def expect_finalizers() -> None:
+    """A plugin may have a file to close at exit, or bindings that complain of each object that is left."""
+    atexit.unregister(_spare_the_last_collection)
+
+
+def _spare_the_last_collection() -> None:
+    """It would walk a graph that the system is about to take back anyway."""
+    gc.freeze()
 
 
 @contextlib.contextmanager

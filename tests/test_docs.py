@@ -4,14 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fnopt.cli import main
 from fnopt.hookspecs import HOOKS
 from fnopt.standard.optimizer import STEPS
 from fnopt.standard.rules import RULES
-from tests.model.files import write
-from tests.support import cli, install
+from tests.model.files import weighted, write
+from tests.support import cli, install, sample_feed
 
 ROOT = Path(__file__).parents[1]
 
@@ -64,6 +65,33 @@ def test_each_hook_example_works_as_an_installed_plugin(tmp_path, monkeypatch):
         (entry_points,) = re.findall(r"```ini\n\[options.entry_points\]\n(\S+) =\n(.*?)```", section, re.DOTALL)
         site = install(tmp_path / hook, {"my_plugin.py": module}, *entry_points)
         subprocess.run([sys.executable, "-c", usage], env=os.environ | {"PYTHONPATH": str(site)}, cwd=site, check=True)
+
+
+def test_the_commands_in_the_manual_run(tmp_path):
+    write(tmp_path / "model.onnx")
+    np.savez(tmp_path / "inputs.npz", **sample_feed(weighted()))
+    moving = page("docs/migrating.md")
+    lines = re.findall(r"^fnopt (.+)", page("docs/cli.md") + moving, re.MULTILINE)
+    assert len(lines) == 4
+    for line in lines:
+        assert cli(*line.split(), cwd=tmp_path).returncode == 0, line
+    last_cells = " ".join(re.findall(r"^\|.*\|(.+)\|$", moving, re.MULTILINE))
+    flags = set(re.findall(r"`(--.+?)`", last_cells))
+    assert len(flags) > 15
+    for flag in flags:
+        assert cli("optimize", "model.onnx", *flag.split(), cwd=tmp_path).returncode == 0, flag
+
+
+def test_links_lead_somewhere():
+    for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("plugins/*.md"), *ROOT.glob("plugins/*/*.md")):
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page(path)):
+            target = path.parent / name if name else path
+            assert target.exists(), (path, name)
+            titles = re.findall(r"^#+ (.+)", page(target), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles], (
+                path,
+                anchor,
+            )
 
 
 def test_the_table_of_rules_is_complete():

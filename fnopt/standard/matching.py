@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.graph.dims import product
 from fnopt.graph.inference.layout import slice_position, slice_ranges
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import FLOATS
@@ -74,10 +73,6 @@ def uniform(value: Value, rewriter: Rewriter) -> Any:
             if flat[1:].tobytes() == flat[:-1].tobytes():
                 rewriter.memo[key] = flat[0].item()
     return rewriter.memo[key]
-
-
-def is_empty(value: Value) -> bool:
-    return value.shape is not None and product(value.shape) == 0
 
 
 def part_of(value: Value, rewriter: Rewriter) -> tuple[Value, int, int, int] | None:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 import fnopt
@@ -44,3 +47,10 @@ def test_a_wrong_result_is_stopped(fnopt_use_pass, fnopt_cache):
     with pytest.warns(fnopt.PassSkippedWarning):
         kept = fnopt.optimize(MISREAD, on_error="keep")
     assert kept.report.after == kept.report.before
+
+
+def test_the_command_ends_in_silence(tmp_path, fnopt_cache):
+    """Its bindings report each object that is still alive at exit."""
+    (tmp_path / "m.onnx").write_bytes(FOLDABLE)
+    command = [sys.executable, "-m", "fnopt", "optimize", tmp_path / "m.onnx", "--pass", "onnxsim", "--quiet"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""
