@@ -86,7 +86,7 @@ def test_nesting_past_a_limit_is_refused(capped, case):
     assert (done.returncode, done.stderr.count("\n"), message in done.stderr) == (1, 1, True)
 
 
-@pytest.mark.parametrize("depth", [31, 34, 1000])
+@pytest.mark.parametrize("depth", [31, 33, 34, 1000])
 @pytest.mark.parametrize("size", [0, 2000])
 def test_a_deep_model_is_refused_in_each_form(depth, size):
     proto = parse("(float x) => (float x) {}")

@@ -11,12 +11,14 @@ from typing import TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError
 
+from fnopt.limits import MOST_NESTED_GRAPHS
+
 Wire: TypeAlias = bytes | mmap.mmap
 Piece = TypeVar("Piece", bound=Sized)
 
 VARINT, FIXED_64, DELIMITED, FIXED_32 = 0, 1, 2, 5
-MAX_DEPTH = 100
-"""The protobuf library refuses deeper messages too."""
+_DEEPEST = 3 * (MOST_NESTED_GRAPHS + 1)
+"""A graph, a node and an attribute for the main graph and for each level within it."""
 
 LARGE = 1024
 """From this many bytes on, a tensor's data is kept out of the protobuf messages."""
@@ -37,6 +39,10 @@ _ROUTES: dict[str, dict[int, str]] = {
 }
 _LIST_FIELDS = (7, 8, 9)
 """An attribute with one of these holds no tensor, and a forest's has a field for each of a million numbers."""
+
+
+class TooDeepError(DecodeError):
+    pass
 
 
 def fields(wire: Wire, position: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
@@ -90,8 +96,8 @@ def edit_tensors(
     def edit_message(kind: str, copied: int, end: int, depth: int) -> list[bytes | Piece]:
         if kind == "tensor":
             return edit(copied, end)
-        if depth > MAX_DEPTH:
-            raise DecodeError(f"its messages exceed the MaxDepth of {MAX_DEPTH}")
+        if depth > _DEEPEST:
+            raise TooDeepError
         routes = _ROUTES[kind]
         pieces: list[bytes | Piece] = []
         for number, wire_type, start, content, stop in fields(wire, copied, end):
@@ -105,6 +111,15 @@ def edit_tensors(
         return pieces
 
     return edit_message("model", 0, len(wire), 0)
+
+
+def is_too_deep(wire: Wire) -> bool:
+    """For a model that the library has refused, as not every version of it says why."""
+    try:
+        edit_tensors(wire, lambda start, end: True, lambda start, end: [b""])
+    except DecodeError as error:
+        return isinstance(error, TooDeepError)
+    return False
 
 
 def split_external(wire: Wire, start: int, end: int) -> tuple[str, bytes] | None:

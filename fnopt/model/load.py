@@ -82,12 +82,8 @@ def _blaming(label: str) -> Iterator[None]:
         cause: BaseException = error
         while cause.__cause__:  # onnx_ir wraps the cause once for each level of the model
             cause = cause.__cause__
-        reason = TOO_DEEP if _is_from_depth(cause) else f"it is not a valid ONNX model: {summary(cause)}"
+        reason = TOO_DEEP if isinstance(cause, RecursionError) else f"it is not a valid ONNX model: {summary(cause)}"
         raise ModelError(f"{label}: {reason}") from error
-
-
-def _is_from_depth(error: BaseException) -> bool:
-    return isinstance(error, RecursionError) or (isinstance(error, DecodeError) and "Depth" in str(error))
 
 
 def _load_file(name: str) -> Loaded:
@@ -128,7 +124,7 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
             return proto
         cause = "it is truncated, or not an ONNX model: it lacks a graph or an IR version"
     except DecodeError as error:
-        cause = TOO_DEEP if _is_from_depth(error) else f"it is truncated, damaged or not an ONNX model: {error}"
+        cause = TOO_DEEP if framing.is_too_deep(wire) else f"it is truncated, damaged or not an ONNX model: {error}"
     other = formats.other_format(wire[: formats.HEAD_BYTES])
     raise ModelError(f"it is not an ONNX model; it is {other}" if other else cause)
 

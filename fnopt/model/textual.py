@@ -6,9 +6,11 @@ import re
 from typing import Any
 
 import onnx
+from google.protobuf.message import DecodeError
 
 from fnopt.errors import ModelError
 from fnopt.model import stowage
+from fnopt.model.nesting import TOO_DEEP
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+<(?:\s|#[^\n]*+)*+[a-z_]+\s*:")
 
@@ -25,6 +27,8 @@ def parse(content: bytes) -> onnx.ModelProto:
         detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         place, *_, cause = detail.splitlines()  # what lies between is the line itself, which can be a whole weight
         raise ModelError(f"it is not valid ONNX text: {cause} {place}") from None
+    except DecodeError:  # of what the parser has just serialized
+        raise ModelError(TOO_DEEP) from None
     except (UnicodeDecodeError, RuntimeError, ValueError, IndexError) as error:
         raise ModelError(f"it is not valid ONNX text: {error}") from None
 
