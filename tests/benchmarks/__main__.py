@@ -1,4 +1,4 @@
-"""Run all the benchmarks, one after the other, and draw the chart. It takes about an hour on two cores.
+"""Run all the benchmarks, one after the other, and draw the chart. It takes over an hour on two cores.
 
     python -m tests.benchmarks CORPUS OTHERS [--only a,b] [-o FOLDER]
 

@@ -81,6 +81,8 @@ def commands(path, out):
 def functions(model, path, out):
     feed, result = sample_feed(model), fnopt.optimize(path, cache=False)
     compiled, interpreted, as_ir = fnopt.compile(path), fnopt.InterpreterExecutable(path), ir.from_proto(model)
+    for form in (model, as_ir):  # for those that use the cache
+        fnopt.optimize(form)
     yield "optimize(path, cache=False, verify=False)", lambda: fnopt.optimize(path, cache=False, verify=False)
     yield "optimize(path, cache=False)", lambda: fnopt.optimize(path, cache=False)
     yield "optimize(path)", lambda: fnopt.optimize(path)
