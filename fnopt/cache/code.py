@@ -98,7 +98,7 @@ class _Survey:
     def _watch(self, name: str, paths: Iterable[str]) -> None:
         for path in paths:
             state = self.states[path] = _state(path)
-            if state is None or (name in sys.modules and state[0] > _process_start()):
+            if state is None or (name in sys.modules and state[0] > _earliest_import(name)):
                 raise UnknownIdentityError  # what was imported may be older than what is on disk
 
 
@@ -162,6 +162,13 @@ def _state(path: str) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status.st_ctime_ns if os.name == "posix" else status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _earliest_import(name: str) -> int:
+    """The start of the process can be much too early: it may have been a shell that installed all this first."""
+    earlier = vars(fnopt)["_IMPORTED_EARLIER"]
+    is_earlier = (__name__ if name == "fnopt" else name) in earlier  # for fnopt, only if it was reloaded
+    return _process_start() if is_earlier else int(vars(fnopt)["_IMPORTED_AT"])
 
 
 @functools.cache

@@ -16,7 +16,7 @@ import pytest
 import fnopt
 from fnopt.registry import registry_of
 from tests.model.files import weighted, write
-from tests.support import assert_close, cli, install, metric, parse, run, sample_feed
+from tests.support import FNOPT, assert_close, cli, install, metric, parse, run, sample_feed
 
 FEED = sample_feed(weighted())
 STAMP = """
@@ -228,3 +228,14 @@ def test_an_extension_counts_by_its_code_and_a_library_by_its_version_and_build(
     ):
         change()
         assert not is_hit()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell that becomes the command")
+def test_what_a_shell_installs_before_it_becomes_the_program_is_cached(tmp_path):
+    module = "import fnopt\nfnopt_pass = fnopt.hookimpl(lambda: fnopt.ir_pass('idle', lambda m: None, cache_key=''))"
+    site = install(tmp_path / "site", {"my_plugin.py": module}, "fnopt.passes", "idle = my_plugin")
+    job = f"'{FNOPT}' optimize '{write(tmp_path / 'm.onnx')}' --pass idle"
+    for command in (f"sleep 0.1; touch my_plugin.py; exec {job}", job):
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        output = subprocess.check_output(["sh", "-c", command], cwd=site, env=environment, text=True)
+    assert "from the cache" in output
