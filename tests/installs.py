@@ -1,13 +1,15 @@
 """Install the latest commit in new environments outside the checkout, as users will. It is no part of the test run.
 
 python -m tests.installs PYTHON [PYTHON ...]    the wheel, the sdist and the git URL each run the main jobs
-python -m tests.installs --lowest PYTHON        the tests pass with each dependency at its lower bound
+python -m tests.installs --tests PYTHON         all the tests pass against the wheels of fnopt and its plugins
+python -m tests.installs --lowest PYTHON        likewise, with each dependency at its lower bound
 """
 
 import argparse
 import configparser
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -44,22 +46,34 @@ def check_forms(clone, pythons):
             print(f"ok: {form} on {python}", flush=True)
 
 
-def check_lowest(clone, python):
-    """Without the plugins, whose optimizers have bounds of their own."""
-    settings = configparser.ConfigParser()
-    settings.read(clone / "setup.cfg", encoding="utf-8")
-    declared = settings["options"]["install_requires"] + settings["options.extras_require"]["dask"]
-    pins = [f"{name}=={version}" for name, version in re.findall(r"^(\S+)>=([\d.]+)", declared, re.MULTILINE)]
-    programs = environment(python, clone.parent, "-e", f"{clone}[test]", "-e", clone / "plugins/fnopt-example", *pins)
-    run(programs / "pytest", "-q", "tests", "plugins/fnopt-example", cwd=clone)
+def lower_bounds(clone):
+    """A pin for each dependency that users get, of fnopt and of its plugins."""
+    declared = ""
+    for path in (clone / "setup.cfg", *clone.glob("plugins/*/setup.cfg")):
+        settings = configparser.ConfigParser()
+        settings.read(path, encoding="utf-8")
+        declared += f"\n{settings['options']['install_requires']}"
+        declared += settings.get("options.extras_require", "dask", fallback="")
+    return [f"{name}=={version}" for name, version in re.findall(r"^(\S+)>=([\d.]+)", declared, re.MULTILINE)]
+
+
+def check_tests(clone, python, pins):
+    editable = re.findall(r"^-e (.+)", (clone / "tests/requirements.txt").read_text("utf-8"), re.MULTILINE)
+    programs = environment(python, clone.parent, *(f"{clone}/{package}" for package in editable), *pins)
+    shutil.rmtree(clone / "fnopt")  # or the tests would import it from there
+    run(programs / "pytest", "-q", cwd=clone)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("pythons", nargs="+")
+    parser.add_argument("--tests", action="store_true")
     parser.add_argument("--lowest", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         run("git", "clone", "--quiet", ROOT, "fnopt", cwd=Path(scratch))
         clone = Path(scratch, "fnopt")
-        check_lowest(clone, args.pythons[0]) if args.lowest else check_forms(clone, args.pythons)
+        if args.tests or args.lowest:
+            check_tests(clone, args.pythons[0], lower_bounds(clone) if args.lowest else [])
+        else:
+            check_forms(clone, args.pythons)
