@@ -27,3 +27,10 @@ def test_imports_point_down():
     }
     assert ("cli", "pipeline") in edges
     assert [(a, b) for a, b in edges if a != b and b in HEIGHTS and HEIGHTS[b] >= HEIGHTS.get(a, 0)] == []
+
+
+def test_no_family_of_rules_imports_another():
+    families = list(Path(fnopt.__file__).parent.glob("standard/rules/[a-z]*.py"))
+    imported = {module for path in families for module in imports(ast.parse(path.read_text(encoding="utf-8")))}
+    assert "fnopt.standard.rule.rule" in imported
+    assert [module for module in imported if module.startswith("fnopt.standard.rules.")] == []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 Monomial: TypeAlias = tuple[int, ...]
 """A product of atoms, as their sorted numbers."""
@@ -26,6 +26,10 @@ class Atom:
     high: float
     dim: Dim = 0
     """What it stands for: at first itself, and something simpler once that is known to be equal."""
+
+    @property
+    def is_free(self) -> bool:
+        return isinstance(self.dim, Expr) and self.dim.atom is self
 
 
 class Expr:
@@ -80,6 +84,7 @@ class Expr:
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
+_Dim = TypeVar("_Dim", bound=Dim)
 
 
 class Ring:
@@ -169,6 +174,11 @@ def product(dims: Shape) -> Dim:
     for dim in dims:
         result = result * dim
     return result
+
+
+def with_rank(dims: tuple[_Dim, ...], rank: int) -> tuple[_Dim | int, ...]:
+    """With ones in front, as broadcasting sees it."""
+    return (1,) * (rank - len(dims)) + dims
 
 
 def static(dims: Shape | None) -> tuple[int, ...] | None:

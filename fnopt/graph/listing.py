@@ -21,7 +21,7 @@ def model_lines(model: ir.Model, *, canonical: bool = False) -> list[str]:
     """With `canonical`, two models that differ only in inner names, node order and declared shapes get the same."""
     opsets = ", ".join(f'"{domain}" : {version}' for domain, version in sorted(model.opset_imports.items()))
     lines = [] if canonical else [f"<ir_version: {model.ir_version}, opset_import: [{opsets}]>"]
-    main = Unit(model.graph, inputs_are_constants=model.ir_version < 4, sparse_is_constant=True).graph
+    main = Unit(model.graph, ir_version=model.ir_version, sparse_is_constant=True).graph
     lines += _Lister(canonical).graph("main" if canonical else model.graph.name or "", main, keep_names=True)
     for (domain, name, _), function in sorted(model.functions.items()):
         lines += _Lister(canonical).graph(f"{domain}.{name}", Unit(function.graph).graph)

@@ -175,6 +175,11 @@ class Node:
     def output(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def named_outputs(self) -> list[Value]:
+        """Without the optional ones that are left out."""
+        return [value for value in self.outputs if value.name != ""]
+
     def input(self, index: int) -> Value:
         return self.inputs[index] if index < len(self.inputs) else ABSENT
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from fnopt.graph.names import Names
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.unpack import Unit
 
@@ -16,29 +16,14 @@ def pack(unit: Unit, *, is_function: bool = False) -> ir.Graph:
     return _Packer(unit, is_function).pack(unit.graph)
 
 
-class _Names:
-    """Hands out each name once."""
-
-    def __init__(self, reserved: Iterable[str | None]) -> None:
-        self._taken = {name: 0 for name in reserved if name}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            self._taken[wanted] += 1
-            name = f"{wanted}_{self._taken[wanted]}"
-        self._taken[name] = 0
-        return name
-
-
 class _Packer:
     def __init__(self, unit: Unit, is_function: bool) -> None:
         main = unit.graph
         assert main.origin is not None
         self._unit, self._is_function = unit, is_function
         interface: tuple[Value | ir.Value, ...] = (*main.inputs, *main.defaults, *main.origin.outputs, *unit.kept)
-        self._value_names = _Names(value.name for value in interface)
-        self._node_names = _Names(node.name for node in unit.control_nodes)
+        self._value_names = Names(value.name for value in interface)
+        self._node_names = Names(node.name for node in unit.control_nodes)
         self._values: dict[Value, ir.Value] = {}
         self._constants: dict[Graph, list[Value]] = defaultdict(list)
         for constant, home in _homes(main).items():

@@ -152,7 +152,7 @@ class Sizes(Ring):
         itself = self.polynomial({(atom.number,): 1})
         factor = terms_of(zero).get((atom.number,), 0)
         solution = self.exact_quotient(itself * factor - zero, factor)
-        if solution is None or atom.dim is not itself or any(a.number >= atom.number for a in atoms_of(solution)):
+        if solution is None or not atom.is_free or any(a.number >= atom.number for a in atoms_of(solution)):
             return
         atom.dim = solution
         self.version += 1

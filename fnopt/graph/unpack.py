@@ -18,6 +18,8 @@ from fnopt.model.weights import Sparse, Weight
 
 UNDERSTOOD_OPSETS = range(7, 30)
 """Broadcasting meant something else before these. Operators that a later opset changes are left alone."""
+FIRST_IR_WITH_DEFAULTS = 4
+"""Before it, every initializer had to be listed as an input, and was a constant all the same."""
 
 _CONSTANT_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 _SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
@@ -52,14 +54,14 @@ class Unit:
         opaque: Collection[tuple[str, str]] = (),
         control_nodes: Collection[str] = (),
         kept_names: Collection[str] = (),
-        inputs_are_constants: bool = False,
+        ir_version: int = FIRST_IR_WITH_DEFAULTS,
         sparse_is_constant: bool = False,
         promises: Promises | None = None,
     ) -> None:
         """
         `opaque` operators, by domain and type, are not what the specification says. `control_nodes` and the values in
-        `kept_names` survive under their names. With `inputs_are_constants`, as before IR version 4, an initializer
-        that is listed as an input is none. Rules must not see a sparse tensor as a constant: they would make it dense.
+        `kept_names` survive under their names. Rules must not see a sparse tensor as a constant: they would make it
+        dense.
         """
         self.opset = source.opset_imports.get("", 0)
         self.sizes = Sizes()
@@ -72,7 +74,7 @@ class Unit:
         self.opset_imports, self.opaque = source.opset_imports, opaque
         self._inline = inline or {}
         self._control_names, self._kept_names = set(control_nodes), kept_names
-        self._inputs_are_constants, self._sparse_is_constant = inputs_are_constants, sparse_is_constant
+        self._inputs_are_constants, self._sparse_is_constant = ir_version < FIRST_IR_WITH_DEFAULTS, sparse_is_constant
         self._positions = itertools.count(1)
         self.values: dict[ir.Value, Value] = {}
         """What each value of the source became."""

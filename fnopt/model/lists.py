@@ -67,14 +67,19 @@ def write_attribute(proto: onnx.AttributeProto, attribute: ir.Attr) -> None:
 
 
 def attribute_key(attribute: ir.Attr) -> Hashable:
-    """Equal only for attributes that are, as 0.0 and -0.0 are not."""
-    if type(attribute) is LongList:
-        return attribute.name, attribute.content
-    value = attribute.value
-    if attribute.type == ir.AttributeType.TENSOR and value.dtype != ir.DataType.STRING:
-        return attribute.name, value.dtype, value.shape.numpy(), value.tobytes()
-    is_plain = isinstance(value[0] if type(value) is tuple and value else value, int | float | str | bytes | tuple)
-    return attribute.name, attribute.type, repr(value) if is_plain else id(value)
+    content = attribute.content if type(attribute) is LongList else value_key(attribute.value)
+    return attribute.name, attribute.type, content
+
+
+def value_key(value: Any) -> Hashable:
+    """Equal only for attributes' values that are, as 0.0 and -0.0 are not."""
+    if isinstance(value, int | str | bytes):
+        return value
+    if isinstance(value[0] if type(value) is tuple and value else value, int | float | str | bytes | tuple):
+        return repr(value)
+    if hasattr(value, "tobytes") and value.dtype != ir.DataType.STRING:
+        return value.dtype, value.shape.numpy(), value.tobytes()
+    return id(value)
 
 
 def _long_lists(model: ir.Model) -> Iterator[tuple[int, ir.Node, LongList]]:

@@ -14,7 +14,7 @@ from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Node
 from fnopt.graph.operators import LAST_RUNNABLE_OPSET, NEWEST_RUNTIME_OPSET
 from fnopt.graph.pack import pack
-from fnopt.graph.unpack import Unit
+from fnopt.graph.unpack import FIRST_IR_WITH_DEFAULTS, Unit
 from fnopt.model.skeleton import Skeleton
 from fnopt.model.stowage import names_used_in_training
 from fnopt.model.walk import Contents, Parts
@@ -118,14 +118,14 @@ def _convert(proto: onnx.ModelProto, opset: int, old_nodes: dict[str | None, Nod
             getattr(graph, field).extend(getattr(original, field))
         graph.initializer.extend(added)
     proto.graph.CopyFrom(converted.graph)
-    if proto.ir_version < 4:  # its initializers are listed as inputs, which from here on would make them defaults
+    if proto.ir_version < FIRST_IR_WITH_DEFAULTS:  # its constants would become defaults
         constants = {tensor.name for tensor in proto.graph.initializer}
         inputs = [value for value in proto.graph.input if value.name not in constants]
         proto.graph.ClearField("input")
         proto.graph.input.extend(inputs)
     (standard,) = (entry for entry in proto.opset_import if not entry.domain)
     standard.version = opset
-    proto.ir_version = max(proto.ir_version, 4, onnx.helper.find_min_ir_version_for([standard]))
+    proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_DEFAULTS, onnx.helper.find_min_ir_version_for([standard]))
 
 
 def _would_be_mistyped(node: Node, opset: int) -> bool:

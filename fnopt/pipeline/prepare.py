@@ -109,7 +109,7 @@ def _choose_outputs(graph: ir.Graph, names: Sequence[str]) -> None:
 
 def describe_outputs(model: ir.Model, outputs: Sequence[ir.Value], notes: list[str]) -> None:
     """Give these outputs the types and shapes that follow from the inputs."""
-    unit = Unit(model.graph, inline=inlinable_functions(model), inputs_are_constants=model.ir_version < 4)
+    unit = Unit(model.graph, inline=inlinable_functions(model), ir_version=model.ir_version)
     inference = Inference(unit)
     for _ in range(2):  # what the first pass learns about sizes can fix more of them
         inference.bind_inputs()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
+from fnopt.graph.names import Names
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.model.lists import write_attribute
 from fnopt.model.weights import Array, belongs_outside
@@ -27,7 +28,7 @@ class Fragment:
         """With `interface`, the inputs and then the outputs are as those values declare them, defaults included."""
         self.weights: dict[str, Value] = {}
         self._names: dict[Value, str] = {ABSENT: ""}
-        self._taken = {value.name for value in interface}
+        self._unique = Names(value.name for value in interface).claim
         self._domains = {""}
         self._size_names: dict[object, str] = {}
         self.proto = onnx.ModelProto()
@@ -108,12 +109,6 @@ class Fragment:
 
     def _fresh_name(self, value: Value) -> str:
         return self._unique(value.name or "value")
-
-    def _unique(self, name: str) -> str:
-        while name in self._taken:
-            name = f"{name}_{len(self._taken)}"
-        self._taken.add(name)
-        return name
 
     def _add_initializer(self, value: Value, tensor: ir.TensorProtocol) -> None:
         proto, dims = self._main.initializer.add(), tensor.shape.numpy()

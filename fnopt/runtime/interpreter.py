@@ -55,7 +55,7 @@ class Interpreter:
             model.graph if source is None else source,
             inline=functions.inlinable_functions(model) if callee is None else {callee.identifier(): callee},
             opaque=setting.host_kernels.keys(),
-            inputs_are_constants=model.ir_version < 4,
+            ir_version=model.ir_version,
             sparse_is_constant=True,
         )
         self._calls = HostCalls(setting.host_kernels, self.unit.sizes)
@@ -120,9 +120,7 @@ class Interpreter:
         return lambda *arguments: program(*(a for a, value in zip(arguments, inputs, strict=True) if value))
 
     def _reference_kernel(self, node: Node, inputs: list[Value]) -> Kernel:
-        fragment = Fragment(
-            [node], inputs, [value for value in node.outputs if value.name != ""], self.unit.opset_imports
-        )
+        fragment = Fragment([node], inputs, node.named_outputs, self.unit.opset_imports)
         weights, graph = fragment.take_weights_as_inputs(), fragment.proto.graph
         for attribute in graph.node[0].attribute:
             if attribute.HasField("g"):  # some operators there hide the outer graph from their bodies

@@ -46,7 +46,7 @@ class Judge:
             return own
         if culprit := next((each for each in inner if self._standing_objection(each)), None):
             return f"{culprit.describe()} in its body is not for ONNX Runtime"
-        inputs, outputs = free_values([node]), [value for value in node.outputs if value.name != ""]
+        inputs, outputs = free_values([node]), node.named_outputs
         if stranger := next((value for value in inputs if not _is_passable(value)), None):
             return f"its input {stranger.name!r} has a type that is unknown or cannot be handed to ONNX Runtime"
         outcome = self._trial(node, inputs, outputs)

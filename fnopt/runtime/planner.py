@@ -61,7 +61,7 @@ class Planner(Interpreter):
             return None
         nodes = graph.sort()
         interface = [*(value.origin for value in graph.inputs if value.origin), *graph.origin.outputs]
-        controlled = [value for node in nodes if self._is_control(node) for value in node.outputs if value.name != ""]
+        controlled = [value for node in nodes if self._is_control(node) for value in node.named_outputs]
         fragment = Fragment(nodes, graph.inputs, graph.outputs + controlled, self._judge.opsets, interface)
         try:
             return self._open(fragment, nodes, is_alone=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.graph.dims import static
+from fnopt.graph.dims import static, with_rank
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import FLOATS
 from fnopt.model.weights import Array, glimpse
@@ -22,8 +22,7 @@ def per_channel(constant: Value, rank: int, axis: int, channels: int) -> Array |
     dims = static(constant.shape)
     if constant.tensor is None or dims is None or len(dims) > rank:
         return None
-    padded = (1,) * (rank - len(dims)) + dims
-    if any(dim != 1 and (place != axis or dim != channels) for place, dim in enumerate(padded)):
+    if any(dim != 1 and (place != axis or dim != channels) for place, dim in enumerate(with_rank(dims, rank))):
         return None
     return np.broadcast_to(constant.array().astype(np.float64).reshape(-1), channels)
 
@@ -59,9 +58,8 @@ def affine_terms(node: Node, source: Value, axis: int) -> tuple[Array, Array] | 
                 return None
             ones, zeros = np.ones(channels), np.zeros(channels)
             difference = (ones, -vector) if is_first else (-ones, vector)
-            terms = {"Add": (ones, vector), "Sub": difference, "Mul": (vector, zeros), "Div": (1 / vector, zeros)}[
-                node.op
-            ]
+            by_op = {"Add": (ones, vector), "Sub": difference, "Mul": (vector, zeros), "Div": (1 / vector, zeros)}
+            terms = by_op[node.op]
     return terms if np.isfinite(terms).all() else None
 
 
@@ -81,10 +79,8 @@ def scaled_weights(rewriter: Rewriter, weights: Value, spread: Callable[[tuple[i
     if (factors == 1).all():
         return weights
     working = np.float64 if dtype == ir.DataType.DOUBLE else np.float32
-    magnitudes = np.abs(factors[factors != 0])
-    if magnitudes.size and not (
-        np.finfo(working).tiny <= magnitudes.min() and magnitudes.max() <= np.finfo(working).max
-    ):
+    magnitudes, limits = np.abs(factors[factors != 0]), np.finfo(working)
+    if not ((limits.tiny <= magnitudes) & (magnitudes <= limits.max)).all():
         return None
     factors = factors.astype(working)
 
@@ -105,10 +101,9 @@ def _survives_rounding(exact: Array, dtype: ir.DataType) -> bool:
     """In 16 bits a weight can overflow, or become so small that its digits are lost."""
     with np.errstate(all="ignore"):
         error = np.abs(exact.astype(dtype.numpy()).astype(np.float32) - exact)
-    sums = [tuple(other for other in range(exact.ndim) if other != axis) for axis in range(min(exact.ndim, 2))] or [()]
-    return all(
-        (error.sum(axes) <= np.abs(exact).sum(axes) * float(dtype.eps)).all() for axes in sums[: 1 + (exact.ndim == 2)]
-    )
+    # For each channel. A matrix may have those on either axis.
+    sums = [(0,), (1,)] if exact.ndim == 2 else [tuple(range(1, exact.ndim))]
+    return all((error.sum(axes) <= np.abs(exact).sum(axes) * float(dtype.eps)).all() for axes in sums)
 
 
 def bias_of(layer: Node) -> Array | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import cast
 
 import onnx_ir as ir
 
 from fnopt.graph.dims import Dim, Shape, positive, product, static
 from fnopt.graph.nodes import Value
+from fnopt.graph.operators import VIEWS
 from fnopt.standard.rewriter import Rewriter
 
 MOVABLE_TYPES = {dtype for dtype in ir.DataType if 0 < dtype <= ir.DataType.UINT64} | {ir.DataType.BFLOAT16}
@@ -127,3 +129,20 @@ def _shape_of(rewriter: Rewriter, holder: Value) -> Value:
             reader.position = holder.producer.position if holder.producer else 0  # as early as a new one would be
             return reader.output
     return rewriter.add("Shape", holder)
+
+
+def repeated(value: Value, rewriter: Rewriter) -> tuple[Value, int, int] | None:
+    """The source, the axis and the count, if `value` has each entry of another several times in a row."""
+    merge = value.made_by("Reshape")
+    spread = merge and merge.inputs[0].only_from("Expand", "Tile")
+    narrow, wide = spread and spread.inputs[0].shape, spread and spread.output.shape
+    if spread is None or not narrow or not wide or len(narrow) != len(wide):
+        return None
+    for axis in range(len(narrow) - 1):
+        before, times, after = narrow[: axis + 1], wide[axis + 1], narrow[axis + 2 :]
+        is_spread = narrow[axis + 1] == 1 and isinstance(times, int) and times > 1 and wide == (*before, times, *after)
+        if is_spread and value.shape == (*before[:-1], before[-1] * times, *after):
+            view = spread.inputs[0].made_by(*VIEWS)
+            source = reshaped(rewriter, (view or spread).inputs[0], before + after)
+            return source and (source, axis, cast(int, times))
+    return None

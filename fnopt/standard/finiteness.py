@@ -14,19 +14,8 @@ from fnopt.standard.rewriter import Rewriter
 _KEEP_ALL = (*VIEWS, "Transpose", "Expand")
 _SELECT = (*_KEEP_ALL, "Slice", "Split", "Gather", "Trilu", "Tile")
 _ARITHMETIC = (
-    "Cast",
-    "LayerNormalization",
-    "RMSNormalization",
-    "Add",
-    "Sub",
-    "Mul",
-    "Neg",
-    "MatMul",
-    "Gemm",
-    "Cos",
-    "Sin",
-    "RotaryEmbedding",
-    "Range",
+    *("Add", "Sub", "Mul", "Neg", "MatMul", "Gemm", "Cos", "Sin", "Cast", "Range"),
+    *("LayerNormalization", "RMSNormalization", "RotaryEmbedding"),
 )
 _MOST_VALUES = 200
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.inference.layout import slice_position, slice_ranges
-from fnopt.graph.nodes import Node, Value
+from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import FLOATS
+from fnopt.model.lists import value_key
 from fnopt.standard.rewriter import Rewriter
 
 FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 """The types for which runtimes have the fused operators."""
+SWAP_HEADS = (0, 2, 1, 3)
+"""Between [batch, sequence, heads, size] and [batch, heads, sequence, size]."""
 
 _MOST_ELEMENTS_INSPECTED = 1 << 18
 _PRECISION = {ir.DataType.FLOAT16: 1e-3, ir.DataType.BFLOAT16: 8e-3, ir.DataType.DOUBLE: 1e-14}
@@ -41,9 +44,12 @@ def with_constant(node: Node | None) -> tuple[Value, Value] | None:
 def with_scalar(node: Node | None) -> tuple[Value, Any] | None:
     """Like `with_constant`, for a constant of one element that leaves the other operand's shape as it is."""
     pair = with_constant(node)
-    if pair is None or (scalar := pair[1].scalar()) is None:
-        return None
-    return (pair[0], scalar) if (pair[1].rank or 0) <= (pair[0].rank or 0) else None
+    return None if pair is None or (scalar := scalar_beside(pair[1], pair[0])) is None else (pair[0], scalar)
+
+
+def scalar_beside(constant: Value, other: Value) -> Any:
+    """The one element of a constant that adds no axes to `other` when they are broadcast, or else None."""
+    return constant.scalar() if (constant.rank or 0) <= (other.rank or 0) else None
 
 
 def unscaled(value: Value) -> tuple[Value, float]:
@@ -75,8 +81,15 @@ def uniform(value: Value, rewriter: Rewriter) -> Any:
     return rewriter.memo[key]
 
 
-def part_of(value: Value, rewriter: Rewriter) -> tuple[Value, int, int, int] | None:
-    """The whole, the axis, the start and the end, if `value` is one fixed stretch of another value."""
+class Part(NamedTuple):
+    whole: Value
+    axis: int
+    start: int
+    end: int
+
+
+def part_of(value: Value, rewriter: Rewriter) -> Part | None:
+    """Where `value` lies, if it is one fixed stretch of another value."""
     node = value.made_by("Slice", "Split")
     if node is None or (dims := node.inputs[0].shape) is None or value.shape is None:
         return None
@@ -95,4 +108,27 @@ def part_of(value: Value, rewriter: Rewriter) -> tuple[Value, int, int, int] | N
             return None
         start = position
     length = value.shape[axis]
-    return (node.inputs[0], axis, start, start + length) if isinstance(start, int) and isinstance(length, int) else None
+    if not (isinstance(start, int) and isinstance(length, int)):
+        return None
+    return Part(node.inputs[0], axis, start, start + length)
+
+
+def clip_bounds(node: Node | None) -> tuple[Any, Any] | None:
+    """The range that a Clip or Relu keeps. A bound that Clip leaves out is the type's largest finite value."""
+    if node is None or (dtype := node.inputs[0].dtype) is None:
+        return None
+    if node.op == "Relu":
+        return (0, dtype.max) if dtype.is_integer() else (0.0, math.inf)
+    low, high = (
+        np.array(node.attrs.get(name, default), dtype.numpy()).item()
+        if (given := node.operand(name)) is ABSENT
+        else given.scalar()
+        for name, default in (("min", dtype.min), ("max", dtype.max))
+    )
+    return (low, high) if low is not None and high is not None and low <= high else None
+
+
+def operation_key(node: Node) -> Hashable:
+    """Equal for nodes of one operator that do the same to the same inputs."""
+    outputs = tuple(value.name != "" for value in node.outputs)
+    return outputs, frozenset((name, value_key(value)) for name, value in node.attrs.items())

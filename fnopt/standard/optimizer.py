@@ -12,7 +12,7 @@ from fnopt.context import PassContext
 from fnopt.graph import functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.pack import pack
-from fnopt.graph.unpack import Promises, Unit
+from fnopt.graph.unpack import FIRST_IR_WITH_DEFAULTS, Promises, Unit
 from fnopt.kernels.signature import signature
 from fnopt.model.memory import collection_paused
 from fnopt.model.stowage import names_used_in_training
@@ -27,7 +27,6 @@ _INLINING = "inline_functions"
 STEPS = (duplicates.RULE_NAME, _INLINING)
 """No rules, but counted and skipped as if they were."""
 
-_FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
 
 
@@ -59,12 +58,12 @@ class _Run:
             opaque=self._overridden - {(function.domain, function.name) for function in inline.values()},
             control_nodes=context.control_rets,
             kept_names=trained | _quantization_parameters(model.graph),
-            inputs_are_constants=model.ir_version < _FIRST_IR_WITH_CONSTANT_INITIALIZERS,
+            ir_version=model.ir_version,
             promises=Promises(self._options.nonempty, self._options.trust_names),
         )
         context.rule_hits += Counter({_INLINING: unit.inlined_calls})
         model.graph = self._optimize(unit, is_function=False)
-        model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        model.ir_version = max(model.ir_version, FIRST_IR_WITH_DEFAULTS)
         if model.functions and not trained:  # a training step may call any of them
             self._optimize_called_functions()
         self._advise()

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import ModelError, listing, summary
+from fnopt.graph.unpack import FIRST_IR_WITH_DEFAULTS
 from fnopt.model import stowage
 from fnopt.model.skeleton import Skeleton
 from fnopt.model.structure import check_structure
@@ -81,8 +82,8 @@ def lost_metadata(candidate: ir.Model, reference: ir.Model) -> str | None:
 
 
 def _inputs(model: ir.Model) -> list[ir.Value]:
-    """Before IR version 4, constants were listed among them."""
-    return [value for value in model.graph.inputs if model.ir_version >= 4 or not value.is_initializer()]
+    has_defaults = model.ir_version >= FIRST_IR_WITH_DEFAULTS
+    return [value for value in model.graph.inputs if has_defaults or not value.is_initializer()]
 
 
 def _fixed_dims(value: ir.Value) -> list[int | None] | None:

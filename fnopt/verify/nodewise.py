@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from fnopt.errors import CompileError
-from fnopt.graph.nodes import ABSENT, Graph, Node
+from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.operators import LAST_RUNNABLE_OPSET, RANDOM
 from fnopt.kernels.table import Kernel
 from fnopt.limits import MOST_LOOP_GROWTH_BYTES, MOST_LOOP_RUNS
-from fnopt.model.lists import attribute_key, write_attribute
+from fnopt.model.lists import attribute_key
+from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host_call import HostCall
 from fnopt.runtime.interpreter import Interpreter, Setting
 from fnopt.runtime.placement import PASSABLE_TYPES, is_too_new, runtime_opsets
@@ -141,44 +141,43 @@ class _Dispatcher:
     def _open(self, types: tuple[Any, ...], wanted: tuple[bool, ...]) -> Kernel | None:
         node, sessions = self._node, self._planner.setting.sessions
         assert sessions is not None
-        inputs = ["" if value is ABSENT else f"input{index}" for index, value in enumerate(node.inputs)]
-        outputs = [f"output{index}" if is_wanted else "" for index, is_wanted in enumerate(wanted)]
-        versions = runtime_opsets(self._planner.unit)
+        given = [value is not ABSENT for value in node.inputs]
+        if not all(kind in _ELEMENT_TYPES for kind in itertools.compress(types, given)):
+            return None  # sequences and the types that NumPy lacks are for the interpreter
+        opsets = runtime_opsets(self._planner.unit)
         if node.op_type in RANDOM:  # at any opset it must be the same generator that draws
-            versions[""] = min(versions[""], LAST_RUNNABLE_OPSET.get(node.op_type, versions[""]))
-        opsets = [onnx.helper.make_opsetid(*pair) for pair in versions.items() if pair[0] in ("", node.domain)]
-        model = onnx.ModelProto(ir_version=10, opset_import=opsets, graph=onnx.GraphProto(name="node"))
-        proto = model.graph.node.add(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs)
-        for attribute in node.attributes:
-            write_attribute(proto.attribute.add(), attribute)
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
+            opsets[""] = min(opsets[""], LAST_RUNNABLE_OPSET.get(node.op_type, opsets[""]))
+        fragment = _alone(node, types, opsets)
         try:
-            model.graph.input.extend(
-                onnx.helper.make_tensor_value_info(name, _ELEMENT_TYPES[kind], None)
-                for name, kind in zip(inputs, types, strict=True)
-                if name
-            )
-            session = sessions.open_lightly(model, _THREADS if node.op_type in _HEAVY else 1)
-        except Exception:  # also for sequences and the types that NumPy lacks, which the interpreter handles
+            session = sessions.open_lightly(fragment.proto, _THREADS if node.op_type in _HEAVY else 1)
+        except Exception:
             return None
-        if not all(
-            output.type.removeprefix("tensor(").removesuffix(")") in _PASSABLE or "map" in output.type
-            for output in session.get_outputs()
-        ):
+        if not all(output.type in _PASSABLE or "map" in output.type for output in session.get_outputs()):
             return None
-        names, run = [name for name in outputs if name], session.run
-        if all(inputs) and all(outputs):
-            return lambda *arguments: run(names, dict(zip(inputs, arguments, strict=True)))
+        inputs, outputs, run = fragment.input_names, fragment.output_names, session.run
+        if all(given) and all(wanted):
+            return lambda *arguments: run(outputs, dict(zip(inputs, arguments, strict=True)))
 
         def kernel(*arguments: Any) -> list[Any]:
-            results = iter(run(names, {name: value for name, value in zip(inputs, arguments, strict=True) if name}))
-            return [next(results) if name else None for name in outputs]
+            results = iter(run(outputs, dict(zip(inputs, itertools.compress(arguments, given), strict=True))))
+            return [next(results) if is_wanted else None for is_wanted in wanted]
 
         return kernel
 
 
+def _alone(node: Node, types: Sequence[Any], opsets: dict[str, int]) -> Fragment:
+    """Each operand is an input of any shape, so that one session serves all the nodes that are alike."""
+    operands = [ABSENT if value is ABSENT else Value() for value in node.inputs]
+    for value, kind in zip(operands, types, strict=True):
+        if value is not ABSENT:
+            value.dtype = _ELEMENT_TYPES[kind]
+    twin = Node(node.graph, node.signature, operands, node.attrs, 0)
+    twin.origin, twin.attributes, twin.outputs = node.origin, node.attributes, node.outputs
+    return Fragment([twin], free_values([twin]), node.named_outputs, opsets)
+
+
 _ELEMENT_TYPES = {dtype.numpy(): dtype for dtype in PASSABLE_TYPES}
-_PASSABLE = {dtype.name.lower() for dtype in _ELEMENT_TYPES.values()}
+_PASSABLE = {f"tensor({dtype.name.lower()})" for dtype in _ELEMENT_TYPES.values()}
 
 
 def _kind(argument: Any) -> Any:

@@ -62,7 +62,7 @@ class Guesser:
         self.unit = Unit(
             model.graph,
             inline=inlinable_functions(model),
-            inputs_are_constants=model.ir_version < 4,
+            ir_version=model.ir_version,
             promises=Promises(nonempty=True, one_size_per_name=True),
         )
         self.unit.sizes.expects_no_broadcasting = True
@@ -90,7 +90,7 @@ class Guesser:
         chosen: dict[Atom, int] = {}
         for value in inputs:
             for axis, dim in enumerate(value.shape or ()):
-                for atom in atoms_of(_solved(dim)):
+                for atom in _free_atoms(dim):
                     # A later one is longer, as a total is than its parts.
                     chosen.setdefault(atom, batch if _is_batch(value, axis) else length + plan.step * len(chosen))
         if plan.masks_span_all:
@@ -120,7 +120,7 @@ class Guesser:
             if declared is None:
                 return (batch, length) if batch > 1 else (length,)
             return tuple(dim if isinstance(dim, int) and dim >= 0 else length for dim in declared)
-        return tuple(self._size(_solved(dim), chosen) for dim in value.shape)
+        return tuple(self._size(dim, chosen) for dim in value.shape)
 
     def _size(self, dim: Dim, known: dict[Atom, int]) -> int:
         return self._sum(terms_of(dim).items(), known)
@@ -133,7 +133,7 @@ class Guesser:
         """What depends on the data counts as the least that it can be."""
         if atom not in known:
             operands: Any = atom.operands
-            if isinstance(atom.dim, int) or atom.dim.atom is not atom:
+            if not atom.is_free:
                 known[atom] = self._size(atom.dim, known)
             elif atom.kind == "floor":
                 known[atom] = self._size(operands[0], known) // operands[1]
@@ -148,17 +148,9 @@ def _bytes(dtype: ir.DataType | None, dims: Sequence[int]) -> int:
     return math.prod(dims) * (dtype.numpy().itemsize if dtype else 4)
 
 
-def _solved(dim: Dim) -> Dim:
-    """With what has been learned put in, down to the atoms that are still free."""
-    if isinstance(dim, int) or (dim.atom and dim.atom.dim is dim):
-        return dim
-    total: Dim = 0
-    for monomial, factor in dim.terms.items():
-        term: Dim = factor
-        for number in monomial:
-            term = term * _solved(dim.ring.atoms[number].dim)
-        total = total + term
-    return total
+def _free_atoms(dim: Dim) -> list[Atom]:
+    """Those that are left with all that has been learned put in."""
+    return [free for atom in atoms_of(dim) for free in ([atom] if atom.is_free else _free_atoms(atom.dim))]
 
 
 def is_mask(value: Value) -> bool:
@@ -167,7 +159,7 @@ def is_mask(value: Value) -> bool:
 
 def _lengths(values: Iterable[Value]) -> set[Atom]:
     dims = (dim for value in values for axis, dim in enumerate(value.shape or ()) if not _is_batch(value, axis))
-    return {atom for dim in dims for atom in atoms_of(_solved(dim))}
+    return {atom for dim in dims for atom in _free_atoms(dim)}
 
 
 def _is_batch(value: Value, axis: int) -> bool:

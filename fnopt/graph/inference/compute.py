@@ -14,19 +14,8 @@ from fnopt.graph.sizes import Sizes, is_size
 
 _SAME_SHAPE = (
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
-    *(
-        "CastLike",
-        "Clip",
-        "CumSum",
-        "Dropout",
-        "Hardmax",
-        "Identity",
-        "LogSoftmax",
-        "LRN",
-        "RMSNormalization",
-        "RotaryEmbedding",
-    ),
-    *("ScatterElements", "ScatterND", "Softmax", "Trilu"),
+    *("RMSNormalization", "LRN", "Softmax", "LogSoftmax", "Hardmax", "RotaryEmbedding"),
+    *("CastLike", "Clip", "CumSum", "Dropout", "Identity", "ScatterElements", "ScatterND", "Trilu"),
 )
 
 

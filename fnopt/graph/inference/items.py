@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from fnopt.graph.dims import LARGEST_SIZE, Dim, Shape, at_least, positive, product, static, terms_of
 from fnopt.graph.inference.compute import reduced_axes
-from fnopt.graph.inference.table import SHAPE_RULES, result_type
+from fnopt.graph.inference.table import result_type
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import VIEWS
 from fnopt.graph.sizes import Sizes, is_size
@@ -174,8 +174,8 @@ def _each(node: Node, sizes: Sizes, operands: list[Value], function: _Function) 
     if len(columns) < len(operands):
         return None
     if any(value.shape != operands[0].shape for value in operands):
-        dims = static(SHAPE_RULES[node.op](node, sizes))  # type: ignore[arg-type]
-        places = (np.broadcast_to(_places(value), dims or ()).flat for value in operands)
+        dims = np.broadcast_shapes(*map(_dims, operands))
+        places = (np.broadcast_to(_places(value), dims).flat for value in operands)
         columns = [tuple(column[place] for place in chosen) for column, chosen in zip(columns, places, strict=True)]
     results = map(function, *columns)
     return tuple(sizes.element(node.output, i) if result is None else result for i, result in enumerate(results))

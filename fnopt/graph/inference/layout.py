@@ -32,15 +32,14 @@ def reshape(node: Node, sizes: Sizes) -> Shape | None:
     zero_is_zero = node.attrs.get("allowzero")
     dims: list[Dim] = []
     for axis, wanted in enumerate(target):
+        is_past_source = source is not None and axis >= len(source)
         if wanted == -1 or positive(wanted):
             dims.append(wanted)
-        elif isinstance(wanted, int) and (
-            wanted < 0 or (not zero_is_zero and source is not None and axis >= len(source))
-        ):
+        elif isinstance(wanted, int) and (wanted < 0 or (is_past_source and not zero_is_zero)):
             raise ShapeError(f"{wanted} is no size")
         elif not at_least(wanted, 0) or (source is None and not zero_is_zero):
             dims.append(sizes.unknown(node.output, axis))
-        elif zero_is_zero or source is None or axis >= len(source):
+        elif zero_is_zero or source is None or is_past_source:
             dims.append(wanted)
         else:
             dims.append(sizes.zero_copies(wanted, source[axis]))

@@ -33,5 +33,5 @@ _FAMILIES = (
 )
 
 RULES: tuple[Rule, ...] = tuple(
-    dict.fromkeys(member for family in _FAMILIES for member in vars(family).values() if isinstance(member, Rule))
+    member for family in _FAMILIES for member in vars(family).values() if isinstance(member, Rule)
 )

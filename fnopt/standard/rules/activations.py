@@ -7,10 +7,17 @@ from collections.abc import Iterator
 
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import LAST_RUNNABLE_OPSET
-from fnopt.standard.matching import FUSED_TYPES, both_orders, is_about, unscaled, with_scalar
+from fnopt.standard.matching import (
+    FUSED_TYPES,
+    both_orders,
+    clip_bounds,
+    is_about,
+    scalar_beside,
+    unscaled,
+    with_scalar,
+)
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
-from fnopt.standard.rules.clips import clip_bounds
 
 _CUBIC = 0.044715
 
@@ -48,14 +55,10 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Value | None:
     """clip(x + 3, 0, 6) / 6 = hard_sigmoid(x, 1/6, 1/2)"""
     pair = with_scalar(node)
     x = pair and _ramp_input(pair[0])
-    if (
-        pair is None
-        or x is None
-        or x.dtype not in FUSED_TYPES
-        or not is_about(pair[1], 6 if node.op == "Div" else 1 / 6, x.dtype)
-    ):
+    if pair is None or x is None or x.dtype not in FUSED_TYPES:
         return None
-    return rewriter.add("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+    is_sixth = is_about(pair[1], 6 if node.op == "Div" else 1 / 6, x.dtype)
+    return rewriter.add("HardSigmoid", x, alpha=1 / 6, beta=0.5) if is_sixth else None
 
 
 @rule("Mul", stage=Stage.FUSE, rounds=True)
@@ -106,8 +109,8 @@ def _polynomial(value: Value, x: Value, depth: int) -> dict[int, float] | None:
     """The coefficients of `value` by power of `x`."""
     if value is x:
         return {1: 1.0}
-    if (scalar := value.scalar()) is not None:
-        return {0: scalar} if (value.rank or 0) <= (x.rank or 0) else None
+    if (scalar := scalar_beside(value, x)) is not None:
+        return {0: scalar}
     node = value.made_by("Add", "Mul", "Pow")
     if node is None or not depth:
         return None

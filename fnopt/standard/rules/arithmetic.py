@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import FLOATS
-from fnopt.standard.matching import both_orders, uniform, with_scalar
+from fnopt.standard.matching import both_orders, scalar_beside, uniform, with_scalar
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
 
@@ -25,9 +25,8 @@ def remove_neutral_operand(node: Node, rewriter: Rewriter) -> Value | None:
         if constant.tensor is None or (element := uniform(constant, rewriter)) != _NEUTRAL[node.op]:
             continue
         keeps_shape = constant.rank == 0 or (value.shape is not None and value.shape == node.output.shape)
-        clears_sign = (
-            isinstance(element, float) and not element and (math.copysign(1, element) > 0) == (node.op == "Add")
-        )
+        is_float_zero = isinstance(element, float) and not element
+        clears_sign = is_float_zero and (math.copysign(1, element) > 0) == (node.op == "Add")
         if keeps_shape and (not clears_sign or _zero_sign_is_free(value, node)):
             return value
     return None
@@ -71,9 +70,7 @@ def divide_directly(node: Node, rewriter: Rewriter) -> Value | None:
         inverse = other.only_from("Reciprocal", "Div")
         if inverse is None or other.dtype not in FLOATS:
             continue
-        if inverse.op == "Reciprocal" or (
-            inverse.inputs[0].scalar() == 1 and (inverse.inputs[0].rank or 0) <= (inverse.inputs[1].rank or 0)
-        ):
+        if inverse.op == "Reciprocal" or scalar_beside(*inverse.inputs) == 1:
             return rewriter.add("Div", value, inverse.inputs[-1])
     return None
 

@@ -12,14 +12,12 @@ import onnx_ir as ir
 from fnopt.graph.dims import Shape, positive, static
 from fnopt.graph.inference.layout import permutation
 from fnopt.graph.nodes import Node, Value
-from fnopt.standard.building import reshaped, size_vector, transposed
+from fnopt.standard.building import repeated, reshaped, size_vector, transposed
 from fnopt.standard.finiteness import is_finite, is_poisoned_with
 from fnopt.standard.masks import attention_mask
-from fnopt.standard.matching import FUSED_TYPES, both_orders, unscaled
+from fnopt.standard.matching import FUSED_TYPES, SWAP_HEADS, both_orders, unscaled
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
-from fnopt.standard.rules.gathers import repeated
-from fnopt.standard.rules.rotary import SWAP_HEADS
 
 _SWAP_LAST = (0, 1, 3, 2)
 _UNPACK_HEADS = (2, 0, 3, 1, 4)
@@ -66,9 +64,8 @@ def fuse_attention(node: Node, rewriter: Rewriter) -> Value | None:
     if attrs:
         operands = merged
     if found.masks:
-        if (
-            mask := attention_mask(found.masks, (length, kv_length), operands, rewriter, keeps_nan=not found.zeroes_nan)
-        ) is None:
+        mask = attention_mask(found.masks, (length, kv_length), operands, rewriter, keeps_nan=not found.zeroes_nan)
+        if mask is None:
             return None
         operands.append(mask)
     result = _unless_empty(operands, attrs | {"scale": found.scale}, (batch, length, kv_length), rewriter)
@@ -118,13 +115,7 @@ def _has_plain_shapes(found: _Attention, output: Value) -> bool:
     if found.scores != (*query[:3], value[2]):  # a mask widens them
         return False
     is_fixed = all(isinstance(dim, int) and dim > 0 for dim in (query[1], query[3], value[3]))
-    return (
-        is_fixed
-        and key[:2] == value[:2]
-        and key[0] == query[0]
-        and key[1] in (1, query[1])
-        and key[2:] == (query[3], value[2])
-    )
+    return is_fixed and value[0] == query[0] and value[1] in (1, query[1]) and key == (*value[:2], query[3], value[2])
 
 
 def _nan_rows_agree(found: _Attention, rewriter: Rewriter) -> bool:
@@ -183,13 +174,13 @@ def _unless_empty(operands: list[Value], attrs: dict[str, object], sizes: Shape,
     least = rewriter.add("ReduceMin", vector) if len(doubtful) > 1 else vector
     is_query_empty = set(doubtful) <= set(sizes[:2])
     zero = ir.tensor(np.zeros(1, query.dtype.numpy()))
+
+    def zeros() -> Value:
+        return query if is_query_empty else rewriter.add("ConstantOfShape", rewriter.add("Shape", query), value=zero)
+
     return rewriter.add(
         "If",
         rewriter.add("Cast", least, to=int(ir.DataType.BOOL)),
         then_branch=rewriter.branch(lambda: rewriter.add("Attention", *operands, **attrs)),
-        else_branch=rewriter.branch(
-            lambda: (
-                query if is_query_empty else rewriter.add("ConstantOfShape", rewriter.add("Shape", query), value=zero)
-            )
-        ),
+        else_branch=rewriter.branch(zeros),
     )

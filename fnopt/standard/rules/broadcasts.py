@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
+from fnopt.graph.dims import with_rank
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import BROADCASTING
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
 
+_MOST_OPERANDS = 8
+"""Each try infers the shape from all of them."""
+
 
 @rule(*BROADCASTING, "Expand")
 def broadcast_instead(node: Node, rewriter: Rewriter) -> Value | None:
     """expand(x, s) + y = x + y, where y is wide enough to give the same shape"""
-    if node.output.shape is None or (
-        node.op in ("Max", "Min", "Sum", "Mean") and (rewriter.opset < 8 or len(node.inputs) > 8)
-    ):
+    if node.output.shape is None or len(node.inputs) > _MOST_OPERANDS:
+        return None
+    if node.op in ("Max", "Min", "Sum", "Mean") and rewriter.opset < 8:  # they did not broadcast yet
         return None
     for index, value in enumerate(node.inputs[:1] if node.op == "Expand" else node.inputs):
         source = value.producer
@@ -38,6 +42,6 @@ def fix_expand_target(node: Node, rewriter: Rewriter) -> Value | None:
     before, after = node.inputs[0].shape, node.output.shape
     if before is None or after is None or node.inputs[1].tensor is not None:
         return None
-    padded = (1,) * (len(after) - len(before)) + before
-    target = [1 if new == old else new if old == 1 else None for old, new in zip(padded, after, strict=True)]
+    pairs = zip(with_rank(before, len(after)), after, strict=True)
+    target = [1 if new == old else new if old == 1 else None for old, new in pairs]
     return rewriter.add("Expand", node.inputs[0], shape=target) if all(isinstance(d, int) for d in target) else None

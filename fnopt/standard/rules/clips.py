@@ -2,40 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.standard.matching import with_scalar
+from fnopt.graph.nodes import Node, Value
+from fnopt.standard.matching import clip_bounds, with_scalar
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
 
-
-def clip_bounds(node: Node | None) -> tuple[Any, Any] | None:
-    """The range that a Clip or Relu keeps. A bound that Clip leaves out is the type's largest finite value."""
-    if node is None or (dtype := node.inputs[0].dtype) is None:
-        return None
-    if node.op == "Relu":
-        return (0, dtype.max) if dtype.is_integer() else (0.0, math.inf)
-    low, high = (
-        np.array(node.attrs.get(name, default), dtype.numpy()).item()
-        if (given := node.operand(name)) is ABSENT
-        else given.scalar()
-        for name, default in (("min", dtype.min), ("max", dtype.max))
-    )
-    return (low, high) if low is not None and high is not None and low <= high else None
+_FIRST_WITH_TYPED_BOUNDS = 11
+"""Before it, they were attributes in float32."""
 
 
 @rule("Clip", "Relu")
 def merge_clips(node: Node, rewriter: Rewriter) -> Value | None:
     """clip(clip(x, a, b), c, d) = clip(x, clip(a, c, d), clip(b, c, d))"""
     inner = node.inputs[0].made_by("Clip", "Relu")
-    if inner is None or (
-        node.inputs[0].dtype != ir.DataType.FLOAT and rewriter.opset < 11 and "Clip" in (node.op, inner.op)
-    ):
+    has_exact_bounds = rewriter.opset >= _FIRST_WITH_TYPED_BOUNDS or node.inputs[0].dtype == ir.DataType.FLOAT
+    if inner is None or not (has_exact_bounds or node.op == inner.op == "Relu"):
         return None
     first, second = clip_bounds(inner), clip_bounds(node)
     if first is None or second is None:
@@ -60,6 +45,6 @@ def clip_min_max(node: Node, rewriter: Rewriter) -> Value | None:
 
 
 def _clip(rewriter: Rewriter, value: Value, low: Any, high: Any, dtype: ir.DataType | None) -> Value:
-    if rewriter.opset >= 11:
+    if rewriter.opset >= _FIRST_WITH_TYPED_BOUNDS:
         low, high = (rewriter.constants.of_array(bound, dtype) for bound in (low, high))
     return rewriter.add("Clip", value, min=low, max=high)

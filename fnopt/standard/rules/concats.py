@@ -48,9 +48,9 @@ def rejoin_parts(node: Node, rewriter: Rewriter) -> Value | None:
     end = 0
     for value in node.inputs:
         part = part_of(value, rewriter)
-        if part is None or part[:3] != (whole, axis, end):
+        if part is None or (part.whole, part.axis, part.start) != (whole, axis, end):
             return None
-        end = part[3]
+        end = part.end
     return whole if whole.shape and whole.shape[axis] == end else None
 
 

@@ -15,9 +15,9 @@ from fnopt.kernels.table import Kernel
 from fnopt.limits import MOST_FOLDED_BYTES
 from fnopt.model.weights import LARGE, Array, byte_size
 from fnopt.standard.foldable import FOLDABLE, is_defined_on, is_defined_on_any_data, is_foldable
+from fnopt.standard.matching import operation_key
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
-from fnopt.standard.rules.redundancy import operation_key
 
 _MOST_SLICES = 16
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import cast
 
 import numpy as np
 
 from fnopt.graph.dims import static
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import VIEWS
-from fnopt.standard.building import reshaped
+from fnopt.standard.building import repeated, reshaped
 from fnopt.standard.matching import part_of
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
@@ -75,12 +74,10 @@ def reshape_indices(node: Node, rewriter: Rewriter) -> Value | None:
         return None
     if inner.op == "Gather" and inner.inputs[1].tensor is not None:
         axis, indices = inner.attrs["axis"] % len(dims), static(inner.inputs[1].items)
-    elif (
-        (part := part_of(picked, rewriter))
-        and part[3] - part[2] == 1
-        and math.prod(static(dims[part[1] + 1 :]) or [0]) != 1
-    ):
-        axis, indices = part[1], (part[2],)
+    elif (part := part_of(picked, rewriter)) and part.end - part.start == 1:
+        axis, indices = part.axis, (part.start,)
+        if math.prod(static(dims[axis + 1 :]) or [0]) == 1:  # blocks of one element
+            return None
     else:
         return None
     end = len(shape) - len(dims) + axis + 1
@@ -104,20 +101,3 @@ def gather_repeats(node: Node, rewriter: Rewriter) -> Value | None:
     if not isinstance(length, int) or length * times > _MOST_INDICES or block < _LEAST_BLOCK:
         return None
     return rewriter.add("Gather", source, indices=np.arange(length).repeat(times).tolist(), axis=axis)
-
-
-def repeated(value: Value, rewriter: Rewriter) -> tuple[Value, int, int] | None:
-    """The source, the axis and the count, if `value` has each entry of another several times in a row."""
-    merge = value.made_by("Reshape")
-    spread = merge and merge.inputs[0].only_from("Expand", "Tile")
-    narrow, wide = spread and spread.inputs[0].shape, spread and spread.output.shape
-    if spread is None or not narrow or not wide or len(narrow) != len(wide):
-        return None
-    for axis in range(len(narrow) - 1):
-        before, times, after = narrow[: axis + 1], wide[axis + 1], narrow[axis + 2 :]
-        is_spread = narrow[axis + 1] == 1 and isinstance(times, int) and times > 1 and wide == (*before, times, *after)
-        if is_spread and value.shape == (*before[:-1], before[-1] * times, *after):
-            view = spread.inputs[0].made_by(*VIEWS)
-            source = reshaped(rewriter, (view or spread).inputs[0], before + after)
-            return source and (source, axis, cast(int, times))
-    return None

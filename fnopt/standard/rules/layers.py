@@ -17,6 +17,7 @@ from fnopt.standard.rule import Stage, rule
 _AFFINE = ("BatchNormalization", "Add", "Sub", "Mul", "Div")
 _CHANNELS_SECOND = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
 _CHANNELS_LAST = ("MatMul", "LayerNormalization", "RMSNormalization")
+_WITHOUT_BIAS = ("MatMul", "RMSNormalization")
 _DEEPEST_SEARCH = 8
 
 
@@ -28,7 +29,7 @@ def fold_into_layer(node: Node, rewriter: Rewriter) -> Value | None:
         return None
     axis = 1 if source.made_by(*_CHANNELS_SECOND) else source.rank - 1
     # A MatMul has no bias but the Add after it.
-    if axis >= source.rank or (node.op == "Add" and source.made_by("MatMul", "RMSNormalization")):
+    if axis >= source.rank or (node.op == "Add" and source.made_by(*_WITHOUT_BIAS)):
         return None
     if (inner := source.made_by("Add")) and not ((pair := with_constant(inner)) and pair[0].only_from("MatMul")):
         return None
@@ -89,11 +90,9 @@ def _absorb(value: Value, scale: Array, shift: Array, rewriter: Rewriter) -> Val
         weights = scaled
     if layer.input(2) is ABSENT and not shift.any():
         return rewriter.like(layer, layer.inputs[0], weights)
-    bias = (
-        None
-        if layer.op in ("MatMul", "RMSNormalization")
-        else finite_constant(rewriter, old * scale + shift, weights.dtype)
-    )
+    if layer.op in _WITHOUT_BIAS:
+        return None
+    bias = finite_constant(rewriter, old * scale + shift, weights.dtype)
     changes = {"beta": 1.0} if layer.op == "Gemm" else {}
     return bias and rewriter.like(layer, layer.inputs[0], weights, bias, *layer.inputs[3:], **changes)
 
@@ -129,9 +128,12 @@ def _scale_upstream(value: Value, factor: float, rewriter: Rewriter, depth: int)
     is_biased = node.op == "Add" and (pair := with_constant(node)) is not None and pair[0].only_from("MatMul")
     if is_biased or (node.op in ("MatMul", "Conv", "Gemm") and node.inputs[1].tensor is not None):
         channels = value.shape[1 if node.op == "Conv" else -1]
-        is_known = isinstance(channels, int) and channels > 0
-        return _absorb(value, np.full(channels, factor), np.zeros(1), rewriter) if is_known else None  # type: ignore[arg-type]
-    for index in (0, 1) if node.op == "MatMul" else () if node.op in ("Add", "Conv", "Gemm") else (0,):
+        if not (isinstance(channels, int) and channels):
+            return None
+        return _absorb(value, np.full(channels, factor), np.zeros(1), rewriter)
+    if node.op in ("Add", "Conv", "Gemm"):
+        return None
+    for index in (0, 1) if node.op == "MatMul" else (0,):
         if (scaled := _scale_upstream(node.inputs[index], factor, rewriter, depth - 1)) is not None:
             return rewriter.like(node, *node.inputs[:index], scaled, *node.inputs[index + 1 :])
     return None

@@ -45,13 +45,7 @@ def unflatten_matmul(node: Node, rewriter: Rewriter) -> Value | None:
     """reshape(flatten(x) @ w + b, [*rows of x, n]) = x @ w + b"""
     inner = node.inputs[0].only_from("Gemm", "MatMul")
     view = inner and inner.inputs[0].made_by(*VIEWS)
-    if (
-        inner is None
-        or view is None
-        or not _suits_gemm(inner)
-        or inner.attrs.get("transA")
-        or inner.attrs.get("alpha", 1) != 1
-    ):
+    if not (inner and view and _suits_gemm(inner)) or inner.attrs.get("transA") or inner.attrs.get("alpha", 1) != 1:
         return None
     source, weights, bias = view.inputs[0], inner.inputs[1], inner.input(2)
     dims, flat, result = source.shape, view.output.shape, inner.output.shape
@@ -62,9 +56,8 @@ def unflatten_matmul(node: Node, rewriter: Rewriter) -> Value | None:
     if inner.attrs.get("transB"):
         if weights.tensor is None or weights.dtype is None:
             return None
-        weights = rewriter.constants.computed(
-            np.transpose, [weights], weights.dtype, (static(weights.shape) or ())[::-1]
-        )
+        turned = (static(weights.shape) or ())[::-1]
+        weights = rewriter.constants.computed(np.transpose, [weights], weights.dtype, turned)
     whole = rewriter.add("MatMul", source, weights)
     return whole if bias is ABSENT else rewriter.add("Add", whole, bias)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.graph.dims import static
+from fnopt.graph.dims import static, with_rank
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.nodes import Node, Value
 from fnopt.standard.matching import FUSED_TYPES, with_constant, with_scalar
@@ -86,7 +86,6 @@ def _followed_by(op: str, value: Value, dims: tuple[int, ...], rewriter: Rewrite
     other = reader.inputs[reader.inputs[0] is value]
     if other.producer is None and other.shape == dims:  # nothing computed, which might come from this very result
         return reader.output, other
-    shape = static(other.shape)
-    if with_constant(reader) and other.dtype and shape is not None and shape == (1,) * (len(shape) - len(dims)) + dims:
+    if with_constant(reader) and other.dtype and other.shape == with_rank(dims, other.rank or 0):
         return reader.output, rewriter.constants.computed(np.asarray, [other], other.dtype, dims)
     return value, None

@@ -22,16 +22,14 @@ def absorb_pad(node: Node, rewriter: Rewriter) -> Value | None:
         return None
     amounts, fill = found
     own = node.attrs.get("pads") or (0,) * (2 * len(amounts) - 4)
-    if (
-        amounts[:2].any()
-        or fill != (-math.inf if node.op == "MaxPool" else 0)
-        or (node.attrs["auto_pad"] == "VALID" and any(own))
-    ):
+    if node.attrs["auto_pad"] == "VALID" and any(own):
         return None
-    # Runtimes refuse an empty image, but take one that padding has filled.
-    if not all(map(positive, (pad.inputs[0].shape or ())[2:])) and not _too_small_if_empty(node, amounts):
+    if amounts[:2].any() or fill != (-math.inf if node.op == "MaxPool" else 0):
         return None
     pads = (amounts[2:].T.ravel() + own).tolist()
+    # Runtimes refuse an empty image, but take one that padding has filled.
+    if not all(map(positive, (pad.inputs[0].shape or ())[2:])) and not _too_small_if_empty(node, pads):
+        return None
     if node.op == "Conv":
         return rewriter.like(node, pad.inputs[0], *node.inputs[1:], pads=pads, auto_pad=None)
     if not _pool_can_pad(node, own, pads):
@@ -61,11 +59,10 @@ def _constant_padding(node: Node) -> tuple[np.ndarray, float] | None:
     return (table, fill) if table.min() >= 0 else None
 
 
-def _too_small_if_empty(node: Node, amounts: np.ndarray) -> bool:
+def _too_small_if_empty(node: Node, pads: list[int]) -> bool:
     """Whether the window would not fit into the padding alone, so that the original refuses an empty image too."""
     window = node.attrs.get("kernel_shape") or static((node.input(1).shape or ())[2:])
-    own = np.reshape(node.attrs.get("pads") or (0,) * (2 * len(amounts) - 4), (2, -1)).T
-    return bool(window) and node.op == "Conv" and bool(((amounts[2:] + own).sum(1) < window).all())
+    return bool(window) and node.op == "Conv" and bool((np.reshape(pads, (2, -1)).sum(0) < window).all())
 
 
 def _pool_can_pad(node: Node, own: tuple[int, ...], pads: list[int]) -> bool:

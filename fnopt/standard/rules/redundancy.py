@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
-
-import onnx_ir as ir
 
 from fnopt.graph.inference.layout import pad_amounts, slice_ranges
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.operators import COMMUTATIVE, RANDOM, VIEWS
-from fnopt.standard.matching import uniform
+from fnopt.standard.matching import operation_key, uniform
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
 
@@ -41,11 +38,8 @@ def remove_same_shape(node: Node, rewriter: Rewriter) -> Value | None:
         ranges = slice_ranges(node)
         if ranges is None or any(step < 0 and source.shape[axis] != 1 for axis, (_, _, step) in ranges.items()):
             return None
-    if node.op == "Pad" and set(pad_amounts(node) or ()) != {
-        (0, 0)
-    }:  # it may add on one side what it cuts on the other
-        return None
-    return source
+    # A Pad may add on one side what it cuts on the other.
+    return source if node.op != "Pad" or set(pad_amounts(node) or ()) == {(0, 0)} else None
 
 
 @rule("Resize", "Upsample")
@@ -54,10 +48,8 @@ def remove_resize(node: Node, rewriter: Rewriter) -> Value | None:
     source, mode = node.inputs[0], node.attrs.get("coordinate_transformation_mode", "asymmetric")
     if source.shape is None or source.shape != node.output.shape or mode.startswith("tf_"):
         return None
-    is_unit = (
-        node.dims("sizes") or uniform(node.operand("scales"), rewriter) == 1 or set(node.attrs.get("scales", ())) == {1}
-    )
-    return source if is_unit else None
+    scales = set(node.attrs.get("scales", ())) or {uniform(node.operand("scales"), rewriter)}
+    return source if node.dims("sizes") or scales == {1} else None
 
 
 @rule()
@@ -94,23 +86,5 @@ def _can_stand_in(twin: Node, node: Node, rewriter: Rewriter) -> bool:
     if twin is node or not (twin.alive and twin.op and has_same_inputs and twin.graph.encloses(node.graph)):
         return False
     # Returning one value under two names takes an Identity, which old opsets have for tensors only.
-    is_returned = (
-        reader is reader.graph.result for value in node.outputs if value.dtype is None for reader, _ in value.uses
-    )
-    return rewriter.opset >= 16 or not any(is_returned)
-
-
-def operation_key(node: Node) -> Hashable:
-    """Equal for nodes of one operator that do the same to the same inputs."""
-    outputs = tuple(value.name != "" for value in node.outputs)
-    return outputs, frozenset((name, _attribute_key(value)) for name, value in node.attrs.items())
-
-
-def _attribute_key(value: Any) -> Hashable:
-    if isinstance(value, int | str | bytes):
-        return value
-    if isinstance(value, float | tuple):
-        return repr(value)  # tells 0.0 from -0.0
-    if hasattr(value, "tobytes") and value.dtype != ir.DataType.STRING:
-        return value.dtype, value.shape.numpy(), value.tobytes()
-    return id(value)
+    readers = (reader for value in node.outputs if value.dtype is None for reader, _ in value.uses)
+    return rewriter.opset >= 16 or not any(reader is reader.graph.result for reader in readers)

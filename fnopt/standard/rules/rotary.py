@@ -6,18 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fnopt.graph.dims import Shape
+from fnopt.graph.dims import Shape, with_rank
 from fnopt.graph.inference.layout import permutation, slice_ranges
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import FLOATS, UNARY, VIEWS
-from fnopt.standard.building import reshaped, size_vector, transposed
-from fnopt.standard.matching import FUSED_TYPES, both_orders, part_of, with_scalar
+from fnopt.standard.building import repeated, reshaped, size_vector, transposed
+from fnopt.standard.matching import FUSED_TYPES, SWAP_HEADS, both_orders, part_of, with_scalar
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
-from fnopt.standard.rules.gathers import repeated
 
-SWAP_HEADS = (0, 2, 1, 3)
-"""Between [batch, sequence, heads, size] and [batch, heads, sequence, size]."""
 _DEEPEST_SEARCH = 10
 
 
@@ -62,24 +59,15 @@ def negate_shared_factor(node: Node, rewriter: Rewriter) -> Value | None:
     """concat(-a, b) * s = concat(a, b) * (s * [-1, ..., 1, ...]), whose last product all the readers of s share"""
     for value, factor in both_orders(node):
         concat = value.only_from("Concat")
-        if (
-            concat is None
-            or len(concat.inputs) != 2
-            or len(factor.uses) < 2
-            or value.dtype not in FLOATS
-            or not value.shape
-        ):
+        negation = concat and concat.inputs[0].only_from("Neg")
+        if concat is None or negation is None or len(concat.inputs) != 2 or value.dtype not in FLOATS:
             continue
-        negation, length = concat.inputs[0].only_from("Neg"), value.shape[-1]
-        if negation is None or concat.attrs["axis"] not in (-1, len(value.shape) - 1) or not isinstance(length, int):
+        if not (value.shape and factor.shape and negation.output.shape) or len(factor.uses) < 2:
             continue
-        if (
-            (first := negation.output.shape)
-            and isinstance(first[-1], int)
-            and factor.shape
-            and factor.shape[-1] == length
-        ):
-            signs = rewriter.constants.of_array(np.where(np.arange(length) < first[-1], -1, 1), value.dtype)
+        length, negated = value.shape[-1], negation.output.shape[-1]
+        is_along_last = concat.attrs["axis"] in (-1, len(value.shape) - 1) and factor.shape[-1] == length
+        if is_along_last and isinstance(length, int) and isinstance(negated, int):
+            signs = rewriter.constants.of_array(np.where(np.arange(length) < negated, -1, 1), value.dtype)
             joined = rewriter.like(concat, negation.inputs[0], concat.inputs[1])
             return rewriter.add("Mul", joined, rewriter.add("Mul", factor, signs))
     return None
@@ -127,14 +115,13 @@ def _rotated_halves(value: Value, rewriter: Rewriter) -> Value | None:
     low, high = part_of(concat.inputs[1], rewriter), part_of(negation.inputs[0], rewriter)
     if low is None or high is None:
         return None
-    x, half = low[0], low[3]
+    x, half = low.whole, low.end
     is_rotation = low == (x, 3, 0, half) and high == (x, 3, half, 2 * half) and (x.shape or ())[3] == 2 * half
     return x if is_rotation and half else None
 
 
 def _padded(table: Value) -> Shape:
-    dims = table.shape or ()
-    return (1,) * (4 - len(dims)) + dims
+    return with_rank(table.shape or (), 4)
 
 
 def _half(table: Value, is_interleaved: bool, rewriter: Rewriter, depth: int = _DEEPEST_SEARCH) -> Value | None:
@@ -162,9 +149,7 @@ def _half(table: Value, is_interleaved: bool, rewriter: Rewriter, depth: int = _
 
 
 def _constant_half(table: Value, size: int, is_interleaved: bool, rewriter: Rewriter) -> Value | None:
-    one, other = (
-        (slice(0, size, 2), slice(1, size, 2)) if is_interleaved else (slice(0, size // 2, 1), slice(size // 2, size))
-    )
+    one, other = (np.s_[:size:2], np.s_[1::2]) if is_interleaved else (np.s_[: size // 2], np.s_[size // 2 :])
     key = "has equal halves", table, is_interleaved
     if key not in rewriter.memo:
         array = table.array()

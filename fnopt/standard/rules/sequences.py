@@ -42,9 +42,8 @@ def split_into_tensors(node: Node, rewriter: Rewriter) -> dict[Value, Value] | N
         return None
     if node.input(1) is ABSENT and not node.attrs["keepdims"]:
         places = (rewriter.constants.of_ints([index], dims=()) for index in indices)
-        return {
-            r.output: rewriter.add("Gather", node.inputs[0], p, axis=axis) for r, p in zip(readers, places, strict=True)
-        }
+        rows = (rewriter.add("Gather", node.inputs[0], place, axis=axis) for place in places)
+        return {reader.output: row for reader, row in zip(readers, rows, strict=True)}
     if not node.attrs["keepdims"]:  # the specification ignores it here, and ONNX Runtime does not always
         return None
     parts = split(rewriter, node.inputs[0], axis, lengths)

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fnopt.graph.dims import static
+from fnopt.graph.dims import static, with_rank
 from fnopt.graph.inference.layout import permutation
 from fnopt.graph.inference.table import replaced
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import FLOATS, UNARY
 from fnopt.standard.building import MOVABLE_TYPES, reshaped, split, transposed
-from fnopt.standard.matching import with_constant
+from fnopt.standard.matching import operation_key, with_constant
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
-from fnopt.standard.rules.redundancy import operation_key
 
 _LARGEST_WEIGHT = 2 << 20
 """Merging saves the overhead of nodes and costs a copy. In ONNX Runtime, it is the slower way beyond this size."""
@@ -80,7 +79,7 @@ def _joined(constants: Sequence[Value], axis: int, lengths: Sequence[int], rewri
         return None
     shapes = [static(value.shape) or () for value in constants]
     rank = max(-axis, *map(len, shapes))
-    padded = [(1,) * (rank - len(dims)) + dims for dims in shapes]
+    padded = [with_rank(dims, rank) for dims in shapes]
     others = {replaced(dims, axis, 1) for dims in padded if set(dims) != {1}} or {(1,) * rank}
     if len(others) > 1 or any(dims[axis] not in (1, length) for dims, length in zip(padded, lengths, strict=True)):
         return None

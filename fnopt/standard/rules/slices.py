@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 
-from fnopt.graph.dims import static
 from fnopt.graph.inference.layout import slice_ranges
 from fnopt.graph.nodes import Node, Value
 from fnopt.standard.building import MOVABLE_TYPES, split
@@ -59,16 +58,13 @@ def take_concat_operand(node: Node, rewriter: Rewriter) -> dict[Value, Value] | 
 def merge_slices_into_split(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
     """x[:2], x[2:5], x[5:] = split(x, [2, 3, rest])"""
     whole, own = node.inputs[0], part_of(node.output, rewriter)
-    if len(whole.uses) < 2 or own is None or own[2] != 0 or whole.shape is None or whole.dtype not in MOVABLE_TYPES:
+    if len(whole.uses) < 2 or own is None or own.start != 0 or whole.shape is None or whole.dtype not in MOVABLE_TYPES:
         return None
-    axis = own[1]
+    axis = own.axis
     siblings = (reader.output for reader, _ in whole.uses if reader.op == "Slice" and reader.graph is node.graph)
-    stretches = {
-        part[2]: (value, part[3])
-        for value in siblings
-        if (part := part_of(value, rewriter)) and part[:2] == (whole, axis)
-    }
-    values, edges = [node.output], [0, own[3]]
+    found = ((value, part_of(value, rewriter)) for value in siblings)
+    stretches = {p.start: (value, p.end) for value, p in found if p and (p.whole, p.axis) == (whole, axis)}
+    values, edges = [node.output], [0, own.end]
     while edges[-1] in stretches and stretches[edges[-1]][1] > edges[-1]:
         value, end = stretches[edges[-1]]
         values.append(value)
@@ -83,7 +79,7 @@ def _starts(node: Node, axis: int, rewriter: Rewriter) -> list[tuple[Value, obje
     """Where along `axis` each output of a Slice or Split begins, if it is one stretch along that axis."""
     if node.op == "Slice":
         part = part_of(node.output, rewriter)
-        return [(node.output, part[2])] if part and part[1] == axis else []
+        return [(node.output, part.start)] if part and part.axis == axis else []
     if node.attrs["axis"] % (node.inputs[0].rank or 1) != axis:
         return []
     starts = itertools.accumulate((value.shape[axis] for value in node.outputs if value.shape), initial=0)
@@ -91,10 +87,12 @@ def _starts(node: Node, axis: int, rewriter: Rewriter) -> list[tuple[Value, obje
 
 
 def _fixed_ranges(node: Node) -> _Ranges | None:
-    ranges = slice_ranges(node)
-    if ranges is None or any(None in bounds or static(bounds) is None for bounds in ranges.values()):  # type: ignore[arg-type]
-        return None
-    return ranges  # type: ignore[return-value]
+    fixed = {}
+    for axis, (start, end, step) in (slice_ranges(node) or {}).items():
+        if not (isinstance(start, int) and isinstance(end, int)):
+            return None
+        fixed[axis] = start, end, step
+    return fixed
 
 
 def _picked(indices: range, bounds: tuple[int, int, int]) -> range:

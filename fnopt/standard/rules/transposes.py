@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fnopt.graph.dims import product, static
+from fnopt.graph.dims import product, static, with_rank
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.inference.layout import pad_amounts, permutation
 from fnopt.graph.nodes import ABSENT, Node, Value
@@ -42,12 +42,9 @@ def transpose_without_merging(node: Node, rewriter: Rewriter) -> Value | None:
     kept = next((axis for axis, source in enumerate(order) if axis != source), 0)
     before, after = inner.output.shape[kept:], middle.output.shape[kept:]
     leading = node.output.shape[: -len(after)]
-    if (
-        not kept
-        or len(leading) <= kept
-        or node.output.shape[-len(after) :] != after
-        or product(leading) != product(inner.output.shape[:kept])
-    ):
+    if not 0 < kept < len(leading) or node.output.shape != leading + after:
+        return None
+    if product(leading) != product(inner.output.shape[:kept]):
         return None
     source = reshaped(rewriter, inner.inputs[0], leading + before, may_compute=True)
     shift = len(leading) - kept
@@ -105,10 +102,9 @@ def _data_inputs(node: Node) -> Sequence[Value]:
 def _is_free(value: Value, order: tuple[int, ...]) -> bool:
     if (source := value.made_by("Transpose")) is not None and permutation(source) == order:
         return True
-    is_single = value.shape is not None and all(dim == 1 for dim in value.shape)
-    return (is_single or (value.tensor is not None and value.dtype in MOVABLE_TYPES)) and (value.rank or 0) <= len(
-        order
-    )
+    if value.shape is None or len(value.shape) > len(order):
+        return False
+    return all(dim == 1 for dim in value.shape) or (value.tensor is not None and value.dtype in MOVABLE_TYPES)
 
 
 def _untransposed(value: Value, order: tuple[int, ...], rewriter: Rewriter) -> Value:
@@ -117,7 +113,7 @@ def _untransposed(value: Value, order: tuple[int, ...], rewriter: Rewriter) -> V
     dims = static(value.shape) or ()
     if value.dtype is None or all(dim == 1 for dim in dims):
         return value
-    padded, inverse = (1,) * (len(order) - len(dims)) + dims, np.argsort(order)
+    padded, inverse = with_rank(dims, len(order)), np.argsort(order)
     return rewriter.constants.computed(
         lambda array: array.reshape(padded).transpose(inverse), [value], value.dtype, [padded[a] for a in inverse]
     )
@@ -131,12 +127,9 @@ def _moved_parameters(node: Node, order: tuple[int, ...]) -> dict[str, Any] | No
         return {}
     if node.op == "Concat":
         return {"axis": order[node.attrs["axis"]]}
-    if node.op == "Pad" and node.operand("axes") is ABSENT and node.ints("pads") and (amounts := pad_amounts(node)):
-        return (
-            {"pads": np.array(amounts)[np.argsort(order)].T.ravel().tolist()}
-            if node.attrs["mode"] == "constant"
-            else None
-        )
+    if node.op == "Pad" and node.attrs["mode"] == "constant" and node.operand("axes") is ABSENT and node.ints("pads"):
+        amounts = pad_amounts(node)
+        return {"pads": np.array(amounts)[np.argsort(order)].T.ravel().tolist()} if amounts else None
     # Along the last axis, reductions are fastest, and are what runtimes look for in a normalization.
     if node.op in REDUCTIONS and (axes := reduced_axes(node)) and (len(order) - 1 not in axes or len(axes) > 1):
         return {"axes": sorted(order[axis] for axis in axes)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fnopt.graph.dims import positive
+from fnopt.graph.dims import positive, with_rank
 from fnopt.graph.inference.layout import permutation
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import UNARY, VIEWS
@@ -11,24 +11,24 @@ from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
 
 
-def is_view(node: Node | None) -> bool:
+def _is_view(node: Node) -> bool:
     """Also true of a Transpose that moves only axes of size one, and of an Expand that only adds such."""
-    if node is None or node.op in VIEWS:
-        return node is not None
-    before, after = node.inputs[0].shape if node.inputs else None, node.outputs[0].shape
+    if node.op in VIEWS:
+        return True
+    before, after = node.inputs[0].shape, node.output.shape
     if before is None or after is None:
         return False
     if node.op == "Transpose":
         moved = [axis for axis in permutation(node) or () if before[axis] != 1]
         return moved == sorted(moved)
-    return node.op == "Expand" and after == (1,) * (len(after) - len(before)) + before
+    return after == with_rank(before, len(after))
 
 
 @rule(*VIEWS, "Transpose", "Expand")
 def merge_views(node: Node, rewriter: Rewriter) -> Value | None:
     """reshape(reshape(x, a), b) = reshape(x, b), once b copies no size from a"""
     inner = node.inputs[0].made_by(*VIEWS, "Transpose", "Expand")
-    if inner is None or not (is_view(inner) and is_view(node)):
+    if inner is None or not (_is_view(inner) and _is_view(node)):
         return None
     source, shape = inner.inputs[0], node.output.shape
     if shape is not None and (result := reshaped(rewriter, source, shape)) is not None:

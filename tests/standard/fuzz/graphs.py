@@ -4,14 +4,14 @@ import contextlib
 
 import numpy as np
 
-from tests.standard.fuzz import compute_motifs, layout_motifs
+from tests.standard.fuzz import compute_motifs, fusion_motifs, layout_motifs
 from tests.standard.fuzz.builder import Builder, InvalidError
 
 
 def grow(b, count):
     for _ in range(count):
         with contextlib.suppress(InvalidError):  # the nodes that it did add stay
-            b.choose(*layout_motifs.MOTIFS, *compute_motifs.MOTIFS, branches, loop)(b)
+            b.choose(*layout_motifs.MOTIFS, *compute_motifs.MOTIFS, *fusion_motifs.MOTIFS, branches, loop)(b)
 
 
 def branches(b):
