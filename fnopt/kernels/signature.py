@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -26,7 +27,23 @@ class Signature:
 
     def accepts(self, dtype: ir.DataType | None, index: int = 0) -> bool:
         """Whether the input at `index` may be a tensor of `dtype`."""
-        return dtype is not None and f"tensor({dtype.name.lower()})" in self.schema.inputs[index].types
+        return dtype is not None and f"tensor({dtype.name.lower()})" in self._formals[index].types
+
+    def misfit(self, dtypes: Sequence[ir.DataType | None]) -> str | None:
+        """Why no node can have such inputs. NumPy would take a spare one for its output, and promote mixed types."""
+        if len(dtypes) not in self.input_counts:
+            return f"the operator does not take {len(dtypes)} input{'s' * (len(dtypes) != 1)}"
+        bound: dict[str, ir.DataType] = {}
+        for index, dtype in enumerate(dtypes):
+            formal = self._formals[min(index, len(self._formals) - 1)]
+            if dtype and formal.is_homogeneous and (first := bound.setdefault(formal.type_str, dtype)) != dtype:
+                return f"its inputs must be of one type, and are {first.name.lower()} and {dtype.name.lower()}"
+        return None
+
+    @functools.cached_property
+    def _formals(self) -> Sequence[onnx.defs.OpSchema.FormalParameter]:
+        """The schema converts them on each access."""
+        return self.schema.inputs
 
 
 @functools.cache

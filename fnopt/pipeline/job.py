@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from fnopt import metrics, notices
 from fnopt.context import PassContext, names
-from fnopt.errors import Error, PassSkippedWarning, UsageError, listing
+from fnopt.errors import Error, ModelError, PassError, PassSkippedWarning, UsageError, listing
 from fnopt.model.load import Loaded
 from fnopt.model.memory import collection_paused
 from fnopt.outcome import Verification
@@ -19,7 +19,7 @@ from fnopt.pipeline.report import Census, Report
 from fnopt.pipeline.request import Changes, Request
 from fnopt.pipeline.verifying import Verifier, rules_to_blame
 from fnopt.registry import DEFAULT_PASS, missing_control_nodes
-from fnopt.verify.form import lost_metadata
+from fnopt.verify.form import lost_metadata, sound_skeleton
 
 
 class Job:
@@ -36,6 +36,8 @@ class Job:
             model = self._registry.run(model, context)
         finally:
             report.pass_seconds = self._pass_seconds = time.perf_counter() - start
+        if report.pass_name not in (None, DEFAULT_PASS):  # whose rewriter cannot build such a graph
+            _require_sound(model, report.pass_name)
         report.after = Census.of(model)
         report.rule_hits = {str(rule): int(count) for rule, count in context.rule_hits.most_common()}
         report.notes += map(str, context.notes)
@@ -98,6 +100,14 @@ class Job:
     def _prepared(self, changes: Changes) -> ir.Model:
         with collection_paused():
             return prepare(self._source.to_model(), changes, self._control_rets, [])
+
+
+def _require_sound(model: ir.Model, pass_name: str | None) -> None:
+    try:
+        with collection_paused():
+            sound_skeleton(model)
+    except ModelError as error:
+        raise PassError(f"the pass {pass_name!r} left a graph that is not well formed: {error}") from error
 
 
 def _skipping(context: PassContext, rules: Sequence[str]) -> PassContext:

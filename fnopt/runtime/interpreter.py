@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from fnopt.errors import CompileError
+from fnopt.errors import CompileError, ModelError
 from fnopt.graph import functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
@@ -74,21 +74,22 @@ class Interpreter:
 
     def host_step(self, node: Node, reason: str) -> Step:
         if (node.domain, node.op_type) in self.setting.host_kernels:
-            self.setting.placement.append(
-                Placement(node.label, node.op_type, "host kernel", "one is registered for it")
-            )
+            placement = Placement(node.label, node.op_type, "host kernel", "one is registered for it")
+            self.setting.placement.append(placement)
             return Step(self.host_call(node), node.inputs, node.outputs, node)
         self.setting.placement.append(Placement(node.label, node.op_type, "interpreter", reason))
         inputs: Sequence[Value] = node.inputs
         callee = self.setting.model.functions.get(node.origin.op_identifier()) if node.origin else None
-        is_standard = not node.domain and node.op_type != "Constant" and signature(node.op_type, self.unit.opset)
+        standard = None if node.domain or node.op_type == "Constant" else signature(node.op_type, self.unit.opset)
         if callee is not None:
             kernel = self._function_kernel(node, callee)
-        elif is_standard and node.op_type in CONTROL_FLOW:
+        elif standard and node.op_type in CONTROL_FLOW:
             captures = list(dict.fromkeys(value for body in node.subgraphs() for value in body.captures()))
             bodies = {name: self.program(body, captures) for name, (body,) in node.bodies.items()}
             kernel, inputs = control_kernel(node, bodies, self.unit.opset), [*inputs, *captures]
-        elif is_standard:
+        elif standard:
+            if misfit := standard.misfit([value.dtype for value in node.inputs]):
+                raise ModelError(f"{node.describe()} is not valid: {misfit}")
             kernel = find_kernel(node.op_type, self.unit.opset, _values_of(node), len(node.outputs))
         elif (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap"):
             kernel = functools.partial(zip_map, **_values_of(node))

@@ -14,19 +14,26 @@ from fnopt.model.walk import Parts
 from fnopt.runtime.interface import NodeArg
 
 
+def sound_skeleton(model: ir.Model) -> Skeleton:
+    """Raises ModelError unless each value is defined once, before it is read. All that walks a graph relies on that."""
+    try:
+        skeleton = Skeleton.of(model, with_long_lists=False)
+    except ir.serde.SerdeError as error:
+        raise ModelError(summary(error.__cause__ or error)) from error
+    if check_structure(skeleton.proto, Parts(skeleton.proto)):
+        raise ModelError("its nodes are not sorted")
+    return skeleton
+
+
 def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
     """Real models often displease onnx's checker, so it counts only where it is content with the reference."""
     try:
-        skeleton = Skeleton.of(candidate, with_long_lists=False)
-        parts = Parts(skeleton.proto)
-        if check_structure(skeleton.proto, parts):
-            return "its nodes are not sorted"
-    except (ModelError, ir.serde.SerdeError) as error:
-        return str(error if isinstance(error, ModelError) else summary(error.__cause__ or error))
+        skeleton = sound_skeleton(candidate)
+    except ModelError as error:
+        return str(error)
+    nodes = candidate.graph.all_nodes()
     # Before opset 11, onnx wants an If's branches to agree in shape, and may see only in the result that they do not.
-    has_old_if = candidate.opset_imports.get("", 11) < 11 and any(
-        n.op_type == "If" for g in parts.graphs for n in g.node
-    )
+    has_old_if = candidate.opset_imports.get("", 11) < 11 and any(node.op_type == "If" for node in nodes)
     for full_check in (False,) if has_old_if else (True, False):
         complaint = _complaint(skeleton, full_check)
         if complaint is None or _complaint(Skeleton.of(reference, with_long_lists=False), full_check) is None:
@@ -42,10 +49,21 @@ def _complaint(skeleton: Skeleton, full_check: bool) -> str | None:
         for entry in tensor.external_data:
             entry.value = f"#{entry.value}"  # the checker's sign for data that is in memory
     try:
-        onnx.checker.check_model(skeleton.proto, full_check=full_check)
+        _check(skeleton.proto, full_check)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         return summary(error)
     return None
+
+
+def _check(proto: onnx.ModelProto, full_check: bool) -> None:
+    try:
+        onnx.checker.check_model(proto, full_check=full_check)
+    except onnx.shape_inference.InferenceError:
+        # Runtimes put up with an output that was declared wrongly, which a simpler graph may only now let onnx see.
+        for output in proto.graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+        onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
 
 
 def interface_change(candidate: ir.Model, reference: ir.Model) -> str | None:
@@ -59,15 +77,10 @@ def interface_change(candidate: ir.Model, reference: ir.Model) -> str | None:
             now, then = NodeArg.of(after), NodeArg.of(before)
             if now.type != then.type and before.type is not None:
                 return f"its {kind} {now.name!r} is a {now.type}, not a {then.type}"
-            if kind == "input" and (
-                _fixed_dims(after) != _fixed_dims(before) or after.is_initializer() != before.is_initializer()
-            ):
-                change = (
-                    f"has the shape {after.shape}, not {before.shape}"
-                    if _fixed_dims(after) != _fixed_dims(before)
-                    else "has gained or lost its default"
-                )
-                return f"its input {now.name!r} {change}"
+            if kind == "input" and _fixed_dims(after) != _fixed_dims(before):
+                return f"its input {now.name!r} has the shape {after.shape}, not {before.shape}"
+            if kind == "input" and after.is_initializer() != before.is_initializer():
+                return f"its input {now.name!r} has gained or lost its default"
     return None
 
 

@@ -41,11 +41,7 @@ def is_for_onnx_runtime_to_judge(model):
 
 # The older opsets have no such reduction, and ONNX Runtime leaves the epsilon out of this normalization.
 NOT_AT_OLD_OPSETS = ("test_scatter_elements_mean", "test_scatternd_mean", "test_mvn_zero_variance")
-INVALID_BUT_TOLERATED = {
-    242: "concatenates an empty tensor of another shape",
-    282: "pools with a window larger than the data",
-    374: "concatenates an empty tensor of another shape",
-}
+INVALID_BUT_TOLERATED = {49: "concatenates an empty tensor of another shape"}
 
 
 def test_old_opsets_mean_what_they_meant():
@@ -78,7 +74,7 @@ def test_old_opsets_mean_what_they_meant():
 
 def test_random_graphs_give_what_onnx_runtime_gives():
     failures = {}
-    for seed in sorted(set(range(600)) - INVALID_BUT_TOLERATED.keys()):
+    for seed in range(600):
         builder, model, outputs = random_graph(random.Random(seed))
         if outputs and 0 in (accepted := accepted_feeds(builder, model)) and is_for_onnx_runtime_to_judge(model):
             try:
@@ -88,7 +84,9 @@ def test_random_graphs_give_what_onnx_runtime_gives():
                         assert_close(*pair)
             except Exception as error:
                 failures[seed] = " ".join(str(error).split())[:150]
-    assert not failures, "\n".join(f"{name}: {failure}" for name, failure in failures.items())
+    assert failures.keys() == INVALID_BUT_TOLERATED.keys(), "\n".join(
+        f"{name}: {failure}" for name, failure in failures.items()
+    )
 
 
 def test_max_roi_pool_gives_what_onnx_runtime_gives():

@@ -8,6 +8,7 @@ import fnopt
 from fnopt.pipeline.verifying import rules_to_blame
 from fnopt.standard import extensions
 from fnopt.standard.rule import rule
+from fnopt.testing import assert_unchanged
 from tests.support import assert_same_results, parse
 from tests.test_registry import Pass, registry_of
 
@@ -46,8 +47,6 @@ def drop_metadata(model, context):
     ("run", "message"),
     [
         (swap_the_operator, "first tensor that differs is 's'"),
-        (drop_a_node, "not well formed.*'s' is undefined"),
-        (reorder, "not sorted"),
         (add_an_attribute, "not well formed.*axis"),
         (rename_the_output, "its outputs are 'z'"),
         (drop_metadata, "metadata 'licence'"),
@@ -63,6 +62,50 @@ def test_no_wrong_model_is_returned(run, message):
     assert pickle.loads(pickle.dumps(caught.value)).verification == caught.value.verification
     with pytest.warns(fnopt.PassSkippedWarning, match=message):
         assert fnopt.optimize(model, registry=registry, on_error="keep").to_proto().graph.node == model.graph.node
+
+
+def close_a_cycle(model, context):
+    model.graph[0].replace_input_with(0, model.graph[2].outputs[0])
+
+
+def reuse_a_name(model, context):
+    model.graph[0].outputs[0].name = "s"
+
+
+def leave_out_the_data(model, context):
+    model.graph.initializers["w"] = ir.Value(name="w")
+
+
+@pytest.mark.parametrize(
+    ("run", "cause"),
+    [
+        (drop_a_node, "'s' is undefined"),
+        (reorder, "not sorted"),
+        (close_a_cycle, "cycle"),
+        (reuse_a_name, "'s' is defined twice"),
+        (leave_out_the_data, "'w' has no data"),
+    ],
+)
+def test_a_broken_graph_is_the_pass_s_error_with_or_without_verification(run, cause):
+    model, broken = parse(MODEL), Pass("broken", run)
+    for job in (
+        lambda: fnopt.optimize(model, registry=registry_of(broken)),
+        lambda: fnopt.compile(model, registry=registry_of(broken), verify=False),
+        lambda: assert_unchanged(broken, MODEL),
+    ):
+        with pytest.raises(fnopt.PassError, match=f"'broken' left a graph that is not well formed.*{cause}"):
+            job()
+    with pytest.warns(fnopt.PassSkippedWarning, match=cause):
+        kept = fnopt.optimize(model, registry=registry_of(broken), verify=False, on_error="keep")
+    assert kept.to_proto().graph.node == model.graph.node
+
+
+@pytest.mark.parametrize("body", ["r = Reshape(x, a)  y = Exp(r)", "y = Reshape(x, a)", "y = Reshape(w, a)"])
+def test_an_output_that_was_declared_wrongly_is_not_held_against_the_pass(body):
+    model = parse(f"(float[2,3] x) => (float[2,4] y) {{ s = Shape(x)  a = Abs(s)  {body} }}", w=(6,))
+    result = fnopt.optimize(model, strict=True)
+    assert "Reshape" not in result.report.after.operators
+    assert_same_results(result.to_proto(), model)
 
 
 def test_each_outcome_is_counted_and_reported():

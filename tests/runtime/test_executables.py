@@ -186,3 +186,19 @@ def test_a_python_integer_that_does_not_fit_is_refused():
     assert executable.run(None, {"x": [255]})[0].tolist() == [255]
     with pytest.raises(fnopt.InputError, match="must be uint8"):
         executable.run(None, {"x": [300]})
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ("Add(a, a, b)", "does not take 3 inputs"),
+        ("Add(a)", "does not take 1 input$"),
+        ("Add(a, k)", "of one type, and are float and int64"),
+        ("Max(a, b, k)", "of one type, and are float and int64"),
+    ],
+)
+def test_an_invalid_node_is_refused_although_numpy_would_compute_something(node, cause):
+    model = parse(f"(float[2] x, int64[2] k) => (float[2] y) {{ a = Exp(x)  b = Sin(x)  c = {node}  y = Sub(c, b) }}")
+    for make in (fnopt.InterpreterExecutable, fnopt.compile):
+        with pytest.raises(fnopt.ModelError, match=f"node 'c' is not valid: .*{cause}"):
+            make(model)
