@@ -3,7 +3,7 @@
     python -m tests.benchmarks.sweep [--only WORD]
 
 The deep model is a stack of gated recurrent blocks, as an exporter unrolls them. The wide one is a recommender with a
-table and an input for each feature. Each figure is the best of a few runs, in seconds.
+table and an input for each feature. Each figure is the best of a few runs, in milliseconds.
 """
 
 import argparse
@@ -19,9 +19,14 @@ import onnx
 import onnx_ir as ir
 
 import fnopt
+import fnopt.backend
+from fnopt.rules import RulePass
+from fnopt.standard.rules.redundancy import remove_copy
+from fnopt.testing import assert_becomes, assert_unchanged, conformance
 from tests.benchmarks.timing import best_time, process
 from tests.support import FNOPT, parse, sample_feed
 
+ENTRIES = 10_000
 GATED = """s{i} = Shape(v{i})  n{i} = Gather(s{i}, zero)  u{i} = Unsqueeze(n{i}, first)
     k{i} = Concat<axis = 0>(u{i}, rest)
     t{i} = Transpose(w{i})  m{i} = MatMul(v{i}, t{i})  a{i} = Add(m{i}, b{i})
@@ -67,9 +72,6 @@ def commands(path, out):
         f"run-pass standard {path} -o {out}",
         f"run-pass standard {path} --diff",
         f"compare {path} --pass standard",
-        "plugins",
-        "cache info",
-        "cache prune",
     ]
     for line in lines:
         yield (
@@ -101,9 +103,69 @@ def functions(model, path, out):
     yield "interpreted.run", lambda: interpreted.run(None, feed)
     yield "interpreted.profile", lambda: interpreted.profile(feed).table()
     yield "PassRunner().run", lambda: fnopt.PassRunner().run("standard", path)
-    yield "ir_pass", lambda: fnopt.PassRunner().run(fnopt.ir_pass("idle", lambda model: None), path)
+    idle = fnopt.ir_pass("idle", lambda model: None)
+    yield "ir_pass", lambda: fnopt.PassRunner().run(idle, path)
     yield "proto_pass", lambda: fnopt.PassRunner().run(fnopt.proto_pass("idle", lambda model: None), path)
+    yield "RulePass", lambda: fnopt.PassRunner().run(RulePass("copies", remove_copy), path)
+    yield "compare_passes", lambda: fnopt.compare_passes(path, ["standard"])
+    yield (
+        "shape_size_bytes, on each weight",
+        lambda: list(map(fnopt.shape_size_bytes, as_ir.graph.initializers.values())),
+    )
+    yield "backend.run_model", lambda: fnopt.backend.run_model(model, feed)
+    hosted, text = fnopt.compile(path, host_kernels=[Tanh()]), as_text(model)
+    yield "compile(path, host_kernels=[Tanh])", lambda: fnopt.compile(path, host_kernels=[Tanh()])
+    yield "hosted.run", lambda: hosted.run(None, feed)
+    yield "testing.assert_unchanged", lambda: assert_unchanged(idle, text)
+    yield "testing.assert_becomes", lambda: assert_becomes(idle, text, text)
+
+
+class Tanh(fnopt.HostKernel):
+    domain, op_type = "", "Tanh"
+
+    def run(self, x):
+        return np.tanh(x)
+
+    def cache_key(self):
+        return ""
+
+
+def as_text(model):
+    """With inputs for weights, as nobody writes those out."""
+    bare = ir.from_proto(model)
+    for value in [value for value in bare.graph.initializers.values() if value.dtype.is_floating_point()]:
+        bare.graph.initializers.pop(value.name).const_value = None
+        bare.graph.inputs.append(value)
+    return onnx.printer.to_text(ir.to_proto(bare))
+
+
+def without_a_model(folder):
+    """Each job, with what must come before it."""
+    cache, suite = fnopt.DiskCache(), conformance("standard")
+    cases = [case.values[0] for case in suite.pytestmark[0].args[1]]
+
+    def fill():
+        for number in range(cache.usage().entries, ENTRIES):
+            cache.put(f"{number:032x}", lambda path: path.write_bytes(b"."))
+
+    def export(**where):
+        with fnopt.export_metrics(**where):
+            pass
+
+    yield "fnopt plugins", process(FNOPT, "plugins")
+    for verb in ("info", "prune", "clear"):
+        yield f"fnopt cache {verb}, with {ENTRIES:,} entries", process(FNOPT, "cache", verb), fill
     yield "installed_plugins", fnopt.installed_plugins
+    yield "export_metrics(file=...)", lambda: export(file=folder / "metrics.prom")
+    yield "export_metrics(port=...)", lambda: export(port=0)
+    yield "backend.run_node", lambda: fnopt.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.ones(2)])
+    yield "backend.supports_device", lambda: fnopt.backend.supports_device("CPU")
+    yield "testing.conformance, all cases", lambda: list(map(suite, cases))
+
+
+def milliseconds(job, between=lambda: None):
+    rounded = float(f"{best_time(job, 0.7, between) * 1e3:.3g}")
+    return f"{rounded:9,g}"
 
 
 def main(only=""):
@@ -120,10 +182,15 @@ def main(only=""):
                 process(FNOPT, *line.split())()  # for those that use the cache
             for name, job in (*commands(path, out), *functions(model, path, out)):
                 if only in name:
-                    rows.setdefault(name, []).append(f"{best_time(job, seconds=0.7):9.3g}")
+                    rows.setdefault(name, []).append(milliseconds(job))
     print(f"{'':58}", *(f"{name:>9}" for name in MODELS))
     for name, cells in rows.items():
         print(f"{name:58}", *cells)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["FNOPT_CACHE_DIR"] = f"{folder}/cache"
+        for name, *steps in without_a_model(Path(folder)):
+            if only in name:
+                print(f"{name:58}", milliseconds(*steps))
 
 
 if __name__ == "__main__":

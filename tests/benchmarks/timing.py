@@ -23,11 +23,11 @@ def medians(rounds, *jobs, **keywords):
     return list(map(statistics.median, samples_in_turn(jobs, rounds, **keywords)))
 
 
-def best_time(job, seconds=3):
+def best_time(job, seconds=3, between=lambda: None):
     """Of up to twenty runs: as many as fit into `seconds`, and at least two unless the first is long."""
     times = []
     while sum(times) < seconds * (4 if len(times) == 1 else 1) and len(times) < 20:
-        times += samples_in_turn([job], 1)[0]
+        times += samples_in_turn([job], 1, between=between)[0]
     return min(times)
 
 
