@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import socket
+import socketserver
 import urllib.parse
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -42,8 +43,7 @@ def export_metrics(
         if port is not None:
             with _forgiving(f"served on port {port}"):
                 server, _ = prometheus.start_http_server(port, address)
-                cleanup.callback(server.server_close)
-                cleanup.callback(server.shutdown)
+                cleanup.callback(_stop, server)
         try:
             yield
         finally:
@@ -54,6 +54,13 @@ def export_metrics(
             if push_gateway is not None:
                 with _forgiving("pushed"):
                     _push(counted, push_gateway)
+
+
+def _stop(server: socketserver.TCPServer) -> None:
+    with contextlib.suppress(OSError):  # where this works, it wakes the server, which otherwise takes half a second
+        server.socket.shutdown(socket.SHUT_RDWR)
+    server.shutdown()
+    server.server_close()
 
 
 @dataclass

@@ -12,6 +12,7 @@ import fnopt
 from fnopt.graph.listing import model_lines
 from fnopt.model import textual
 from fnopt.model.load import load
+from fnopt.model.memory import collection_paused
 from fnopt.pipeline.request import Feeds
 from fnopt.rules import Rule, RulePass
 
@@ -38,7 +39,9 @@ def assert_becomes(
     result = (runner or fnopt.PassRunner()).run(a_pass, source, **keywords)
     if after.lstrip().startswith("{"):  # only the body: the rest is as before
         after = before[: _body_start(before)] + after
-    expected, actual = (model_lines(model, canonical=True) for model in (load(model_text(after)).to_model(), result))
+    with collection_paused():
+        wanted = load(model_text(after)).to_model()
+        expected, actual = (model_lines(model, canonical=True) for model in (wanted, result))
     if actual != expected:
         difference = difflib.unified_diff(expected, actual, "expected", "actual", n=20, lineterm="")
         raise AssertionError("\n".join(["the pass gave another graph:", *difference]))
