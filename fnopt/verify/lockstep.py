@@ -4,7 +4,7 @@ The two models run in step. Wherever they compute a tensor of one name and agree
 reference's value, so rounding cannot build up. Where they disagree the candidate keeps its own, as a pass may give an
 old name a new meaning; that is a fault only if the difference reaches an output, or a rounding.
 
-A third run, of the reference with noise in each result's last bits, shows how far rounding alone can move a tensor.
+Noise in the last bits of the reference's results shows how far rounding alone can move a tensor.
 """
 
 from __future__ import annotations
@@ -14,17 +14,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fnopt.graph.nodes import Node, Value
-from fnopt.graph.operators import VIEWS
 from fnopt.runtime.program import Step
 from fnopt.verify.inputs import Feed
+from fnopt.verify.noise import Checkpoint, checkpoints
 from fnopt.verify.pair import Pair
-from fnopt.verify.runs import UNKNOWN, Column
-from fnopt.verify.tolerance import Difference, Tolerance, epsilon, is_inexact
+from fnopt.verify.runs import UNKNOWN
+from fnopt.verify.tolerance import Difference, Tolerance
 
-_NOISE_ULPS, _MARGIN = 4, 8
+_MARGIN = 8
 _BLIND = 0.05
 """Rounding that moves this share of a tensor's elements, by this share of its scale, could hide any fault."""
 _EXACT = Tolerance(0, 0)
@@ -41,18 +39,15 @@ class Finding:
 class Lockstep:
     def __init__(self, pair: Pair, feeds: Sequence[Feed], tolerance: Tolerance) -> None:
         self._names, self._tolerance = pair.names, tolerance
-        self.reference, self._noisy = (pair.run(feeds, of_reference=True) for _ in range(2))
-        self.candidate = pair.run(feeds, of_reference=False)
+        self.reference, self.candidate = pair.run(feeds, of_reference=True), pair.run(feeds, of_reference=False)
         self.blind_at: str | None = None
         """A tensor that rounding alone moves so far that nothing can be said of it."""
         self.rounded_away: dict[int, Finding] = {}
         """By feed, a difference that a rounding happened to hide, and would not on other inputs."""
         self._origins: dict[tuple[Value, int], Finding] = {}
         """For each of the candidate's values that differs on a feed, the first difference that it comes from."""
-        self._rng = np.random.default_rng(0)
-        self._noise = self._rng.uniform(-1, 1, 1 << 16).astype(np.float32)  # drawing anew would take most of the time
-        self._reference_steps = zip(self.reference.advance(), self._noisy.advance(), strict=False)
-        self._held: dict[str, tuple[Column, Column]] = {}
+        self._checkpoints = checkpoints(self.reference, pair.names)
+        self._held: dict[str, Checkpoint] = {}
 
     def run(self) -> None:
         for order, step in enumerate(self.candidate.advance()):
@@ -75,8 +70,8 @@ class Lockstep:
         for index in set(self.candidate.live) & set(self.reference.live):
             inherited = [found for source in step.inputs if (found := self._origins.get((source, index)))]
             origin = min(inherited, key=lambda found: found.order, default=None)
-            if held is not None and (expected := held[0][index]) is not UNKNOWN:
-                difference = self._unexplained(value, own[index], expected, held[1][index], is_suspect=bool(origin))
+            if held is not None and (expected := held.plain[index]) is not UNKNOWN:
+                difference = self._unexplained(own[index], held, index, is_suspect=bool(origin))
                 if difference is None:
                     if origin is not None and self._only_rounds_it_away(step):
                         self.rounded_away.setdefault(index, origin)
@@ -90,60 +85,20 @@ class Lockstep:
         is_rounding = isinstance(step.subject, Node) and step.subject.op_type in ("Ceil", "Floor", "Round")
         return is_rounding and step.inputs[0].name in self._names
 
-    def _unexplained(self, value: Value, actual: Any, expected: Any, noisy: Any, is_suspect: bool) -> Difference | None:
-        if actual is UNKNOWN:
-            return None
+    def _unexplained(self, actual: Any, held: Checkpoint, index: int, is_suspect: bool) -> Difference | None:
         # Downstream of a difference, being near is not enough: a fault may have been diluted on the way.
         tolerance = dataclasses.replace(self._tolerance, tightness=0.1 if is_suspect else 1)
-        difference = tolerance.difference(actual, expected)
-        spread = difference and noisy is not UNKNOWN and _EXACT.difference(noisy, expected)
-        if (
-            not difference
-            or not spread
-            or difference.size > _MARGIN * spread.size
-            or difference.share > _MARGIN * spread.share
-        ):
+        if actual is UNKNOWN or (difference := tolerance.difference(actual, held.plain[index])) is None:
+            return None
+        spread = _EXACT.difference(held.noisy(index), held.plain[index])
+        if not spread or difference.size > _MARGIN * spread.size or difference.share > _MARGIN * spread.share:
             return difference
         if difference.share > _BLIND and difference.size > _BLIND * difference.scale:
-            self.blind_at = self.blind_at or value.name
+            self.blind_at = self.blind_at or held.name
         return None
 
-    def _advance_reference(self, name: str | None) -> tuple[Column, Column] | None:
-        """Go on until the reference has computed `name`, and take its values there: plain, and with noise."""
-        while name not in self._held and (steps := next(self._reference_steps, None)):
-            step = steps[0]
-            for value in step.outputs:
-                plain, noisy = self.reference.values[value], self._noisy.values[value]
-                if isinstance(step.subject, Node) and step.subject.op_type not in _EXACT_OPS:
-                    noisy[:] = map(self._with_noise, noisy)
-                if value.name and value.name in self._names:
-                    self._held[value.name] = plain, list(noisy)
-                    noisy[:] = plain
+    def _advance_reference(self, name: str | None) -> Checkpoint | None:
+        """Go on until the reference has computed `name`."""
+        while name not in self._held and (checkpoint := next(self._checkpoints, None)):
+            self._held[checkpoint.name] = checkpoint
         return self._held.pop(name, None) if name else None
-
-    def _with_noise(self, value: Any) -> Any:
-        if not (isinstance(value, np.ndarray) and is_inexact(value.dtype) and value.dtype.itemsize > 1):
-            return value
-        reach = epsilon(value.dtype) * (_NOISE_ULPS if value.dtype.itemsize > 2 else 1)
-        start = self._rng.integers(len(self._noise) // 2)
-        change = np.resize(self._noise[start : start + value.size], value.shape) * np.float32(reach)
-        # Whole numbers, masks and the like are exact however they are computed.
-        return np.where(value == np.rint(value), value, (value + value * change).astype(value.dtype, copy=False))
-
-
-_EXACT_OPS = {
-    *VIEWS,
-    "Identity",
-    "Transpose",
-    "Slice",
-    "Split",
-    "Concat",
-    "Gather",
-    "Expand",
-    "Tile",
-    "Pad",
-    "Where",
-    "Neg",
-    "Abs",
-    "Relu",
-}

@@ -57,19 +57,24 @@ class Run:
             default = value.origin and value.origin.const_value
             fallback = constant_array(default) if default else None
             self.values[value] = [feed.get(value.name or "", fallback) for feed in feeds]
-        self._readers = Counter(value for step in self._steps for value in step.inputs)
-        self._readers.update([*self.graph.outputs, ABSENT])
+        self.arguments: list[Column] = []
+        """Those of the step that has just run."""
+        self.readers = Counter(value for step in self._steps for value in step.inputs)
+        """How often each value has yet to be read."""
+        self.readers.update([*self.graph.outputs, ABSENT])
 
     def advance(self) -> Iterator[Step]:
         """Yields each step once it has run. Until the next is asked for, its outputs in `values` may be replaced."""
-        values, readers = self.values, self._readers
+        values, readers = self.values, self.readers
         for step in self._steps:
             if not self.live:
                 return
-            self._execute(step, [values.get(value) or self._constant(value) for value in step.inputs])
-            yield step
+            self.arguments = [values.get(value) or self._constant(value) for value in step.inputs]
+            self._execute(step, self.arguments)
             for value in step.inputs:
                 readers[value] -= 1
+            yield step
+            self.arguments = []
             for value in (*step.inputs, *step.outputs):
                 if not readers[value]:
                     values.pop(value, None)
