@@ -39,7 +39,7 @@ class DiskCache(Cache):
     capacity: int
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, capacity: int | None = None) -> None:
-        """The defaults are the user's cache folder, and FNOPT_CACHE_SIZE or else 8 GiB."""
+        """The defaults are FNOPT_CACHE_DIR or else the user's cache folder, and FNOPT_CACHE_SIZE or else 8 GiB."""
         self._folder = Path(folder).expanduser().absolute() if folder else None
         self.capacity = configured_capacity() if capacity is None else capacity
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable
 from typing import TypeAlias
 
 from fnopt import plugins
 from fnopt.cache.disk import DiskCache
-from fnopt.cache.interface import Cache
+from fnopt.cache.interface import Cache, configured_place
 from fnopt.errors import PluginError, UsageError
 
 CacheFactory: TypeAlias = Callable[[], Cache]
@@ -17,8 +15,8 @@ CacheFactory: TypeAlias = Callable[[], Cache]
 
 def default_cache() -> Cache:
     """The one that FNOPT_CACHE_DIR names: a folder, or a URL that an extension has a cache for."""
-    place = os.environ.get("FNOPT_CACHE_DIR", "")
-    if not (url := re.match(r"([A-Za-z][\w+.-]+)://", place)):
+    place, scheme = configured_place()
+    if not scheme:
         return DiskCache(place)
     for extension in plugins.extensions():
         with plugins.blaming(extension):
@@ -27,7 +25,7 @@ def default_cache() -> Cache:
                     raise PluginError("fnopt_cache_factory() must return an fnopt.Cache or None")
                 return cache
     raise UsageError(
-        f"FNOPT_CACHE_DIR is a {url[1]}:// URL, which no extension has a cache for: try fnopt-remote-cache"
+        f"FNOPT_CACHE_DIR is a {scheme}:// URL, which no extension has a cache for: try fnopt-remote-cache"
     )
 
 

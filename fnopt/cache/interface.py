@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -33,7 +35,17 @@ class Cache(ABC):
         return default_folder() / WORK_FOLDER
 
 
+def configured_place() -> tuple[str, str | None]:
+    """FNOPT_CACHE_DIR, and its scheme if it is a URL."""
+    place = os.environ.get("FNOPT_CACHE_DIR", "")
+    url = re.match(r"([A-Za-z][\w+.-]+)://", place)
+    return place, url[1] if url else None
+
+
 def default_folder() -> Path:
+    place, scheme = configured_place()
+    if place and not scheme:
+        return Path(place).expanduser().absolute()
     import platformdirs
 
     return platformdirs.user_cache_path("fnopt", appauthor=False)

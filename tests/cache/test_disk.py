@@ -3,6 +3,7 @@ import os
 import stat
 import time
 
+import platformdirs
 import pytest
 
 import fnopt
@@ -66,6 +67,13 @@ def test_the_default_is_8_gib_in_a_private_folder_of_the_users(tmp_path, monkeyp
     cache = fnopt.get_cache_factory()()
     assert (cache.folder.is_relative_to(tmp_path), cache.capacity, cache.usage().entries) == (True, 8 << 30, 4)
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (cache.folder, *cache.folder.rglob("*")))
+
+
+def test_a_cache_that_names_no_folder_is_where_the_setting_says(fnopt_cache, monkeypatch):
+    assert fnopt.DiskCache().folder == fnopt_cache.folder
+    assert fnopt.Cache.work_folder.fget(None) == fnopt_cache.work_folder
+    monkeypatch.setenv("FNOPT_CACHE_DIR", "s3://bucket/prefix")
+    assert fnopt.DiskCache().folder == platformdirs.user_cache_path("fnopt", appauthor=False)
 
 
 @pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="only root can give a file away")
