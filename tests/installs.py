@@ -61,7 +61,7 @@ def check_tests(clone, python, pins):
     editable = re.findall(r"^-e (.+)", (clone / "tests/requirements.txt").read_text("utf-8"), re.MULTILINE)
     programs = environment(python, clone.parent, *(f"{clone}/{package}" for package in editable), *pins)
     shutil.rmtree(clone / "fnopt")  # or the tests would import it from there
-    run(programs / "pytest", "-q", cwd=clone)
+    run(programs / "pytest", "-q", "-n", 2, cwd=clone)
 
 
 if __name__ == "__main__":

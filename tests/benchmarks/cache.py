@@ -42,7 +42,8 @@ def optimizing(path, scratch, runs):
 
     figures = {}
     for name, flags in (("storing, unverified", ["--no-verify"]), ("storing", [])):
-        plain, cold = medians(runs, process(*command, *flags, "--no-cache"), process(*command, *flags), between=forget)
+        sides = process(*command, *flags, "--no-cache"), process(*command, *flags)
+        plain, cold = medians(2 * runs + 1, *sides, between=forget)
         figures[name] = cold / plain
     copy = process("cp", *path.parent.glob(f"{path.name}*"), out)
     sides = process(*command), copy, process(*START_UP), process(FNOPT, "--help")
