@@ -58,6 +58,9 @@ class Sessions:
         options.add_session_config_entry("session.disable_prepacking", "1")
         self._start(fragment.proto.SerializeToString(), options)
         (folder / _DATA_FILE).touch()
+        from fnopt.model.subgraph_weights import embed_subgraph_weights  # `reopen` must do without onnx
+
+        embed_subgraph_weights(model)  # ONNX Runtime reads only the main graph's weights from memory
         return model, folder / _DATA_FILE
 
     def reopen(self, model: bytes, data: memoryview, *, is_alone: bool) -> Session:
@@ -91,6 +94,8 @@ def _options(jit_level: int, is_alone: bool) -> Any:
 
 
 def _add_files(options: Any, files: dict[str, np.ndarray]) -> None:
+    # For a file that it does not find here, ONNX Runtime would look in the working folder. No file is under this path.
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     if files:
         buffers = list(files.values())
         options.add_external_initializers_from_files_in_memory(list(files), buffers, [b.nbytes for b in buffers])
