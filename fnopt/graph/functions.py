@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import onnx
 import onnx_ir as ir
@@ -16,27 +16,36 @@ _RUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 def inlinable_functions(
     model: ir.Model, overridden: Collection[tuple[str, str]] = ()
 ) -> dict[ir.OperatorIdentifier, ir.Function]:
-    """The functions whose nodes mean the same under the model's opsets. Adds the opsets that only they import."""
+    """The functions whose nodes mean the same under the model's opsets, or under those of the functions before."""
     found = {}
+    opsets = dict(model.opset_imports)
     for identifier, function in model.functions.items():
         if (function.domain, function.name) in overridden:
             continue
         if function.domain not in _RUNTIME_DOMAINS and all(
-            _fits(node, function, model) for node in function.all_nodes()
+            _fits(node, function, model, opsets) for node in function.all_nodes()
         ):
             found[identifier] = function
-            for domain, version in function.opset_imports.items():
-                model.opset_imports.setdefault(domain, version)
+            opsets = merged_opsets(opsets, [function])
     return found
+
+
+def merged_opsets(opsets: Mapping[str, int], functions: Iterable[ir.Function]) -> dict[str, int]:
+    """`opsets`, and each other domain at the version of the first function that imports it."""
+    merged = dict(opsets)
+    for function in functions:
+        for domain, version in function.opset_imports.items():
+            merged.setdefault(domain, version)
+    return merged
 
 
 def called_functions(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.OperatorIdentifier]:
     return [identifier for node in nodes if (identifier := node.op_identifier()) in model.functions]
 
 
-def _fits(node: ir.Node, function: ir.Function, model: ir.Model) -> bool:
+def _fits(node: ir.Node, function: ir.Function, model: ir.Model, opsets: Mapping[str, int]) -> bool:
     own = function.opset_imports.get(node.domain)
-    outer = model.opset_imports.get(node.domain, own)
+    outer = opsets.get(node.domain, own)
     if own is None or outer is None or own == outer or node.op_identifier() in model.functions:
         return True
     if node.domain or max(own, outer) > onnx.defs.onnx_opset_version():

@@ -56,9 +56,16 @@ class _Packer:
             initializers=initializers,
             name=origin.name if origin is not None else "branch",
             doc_string=origin.doc_string if origin is not None else None,
-            opset_imports=origin.opset_imports if origin is not None else None,
+            opset_imports=self._opsets() if is_main else None,
             metadata_props=dict(origin.metadata_props) if origin is not None else None,
         )
+
+    def _opsets(self) -> dict[str, int]:
+        """The source's own opsets, and those that came in with an inlined call."""
+        unit, source = self._unit, self._unit.graph.origin
+        assert source is not None
+        domains = unit.inlined_domains.union(source.opset_imports)
+        return {domain: version for domain, version in unit.opset_imports.items() if domain in domains}
 
     def _name_results(self, graph: Graph) -> tuple[list[ir.Value], list[tuple[Value, ir.Value]]]:
         """Each result as it was declared, and those that need an Identity node because their value has another name."""

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.constants import Constants
+from fnopt.graph.functions import merged_opsets
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.sizes import Sizes
 from fnopt.kernels.signature import Signature, signature
@@ -63,7 +64,10 @@ class Unit:
         `kept_names` survive under their names. Rules must not see a sparse tensor as a constant: they would make it
         dense.
         """
-        self.opset = source.opset_imports.get("", 0)
+        self._inline = inline or {}
+        self.opset_imports = merged_opsets(source.opset_imports, self._inline.values())
+        """The source's opsets, and those that only the functions to inline import."""
+        self.opset = self.opset_imports.get("", 0)
         self.sizes = Sizes()
         self.constants = Constants()
         self.promises = promises or Promises()
@@ -71,8 +75,9 @@ class Unit:
         self.kept: list[ir.Value] = []
         """What the main graph's result reads after the outputs."""
         self.inlined_calls = 0
-        self.opset_imports, self.opaque = source.opset_imports, opaque
-        self._inline = inline or {}
+        self.inlined_domains: set[str] = set()
+        """The domains that the functions of those calls import."""
+        self.opaque = opaque
         self._control_names, self._kept_names = set(control_nodes), kept_names
         self._inputs_are_constants, self._sparse_is_constant = ir_version < FIRST_IR_WITH_DEFAULTS, sparse_is_constant
         self._positions = itertools.count(1)
@@ -164,6 +169,7 @@ class Unit:
         scope: _Scope,
     ) -> None:
         self.inlined_calls += 1
+        self.inlined_domains.update(function.opset_imports)
         defaults = [attribute for attribute in function.attributes.values() if attribute.value is not None]
         inner = _Scope(
             dict(itertools.zip_longest(function.inputs, inputs, fillvalue=ABSENT)),  # type: ignore[arg-type]

@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from fnopt.errors import ModelError, summary
 from fnopt.model import framing, stowage
+from fnopt.model.external import belongs_outside
 from fnopt.model.save import Packed
 from fnopt.model.skeleton import Skeleton, make_inline
 from fnopt.model.stream import Payload
 from fnopt.model.walk import Contents, Parts
-from fnopt.model.weights import Data, Weight, belongs_outside
+from fnopt.model.weights import Data, Weight
 
 
 def pack(model: ir.Model) -> Packed:

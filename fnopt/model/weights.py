@@ -128,9 +128,3 @@ def glimpse(tensor: ir.TensorProtocol) -> Array:
 
 def byte_size(dtype: ir.DataType, dims: Sequence[int]) -> int:
     return -(-math.prod(dims) * dtype.bitwidth // 8)
-
-
-def belongs_outside(dtype: ir.DataType, dims: Sequence[int]) -> bool:
-    """Whether a tensor should be external data. Shape inference reads lists of sizes, and fails on external ones."""
-    is_list_of_sizes = dtype == ir.DataType.INT64 and len(dims) == 1
-    return byte_size(dtype, dims) >= (64 * LARGE if is_list_of_sizes else LARGE)

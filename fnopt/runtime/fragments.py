@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from fnopt.graph.names import Names
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.model.external import belongs_outside
 from fnopt.model.lists import write_attribute
-from fnopt.model.weights import Array, belongs_outside
+from fnopt.model.weights import Array
 from fnopt.runtime.store import file_content
 
 

@@ -1,5 +1,7 @@
 import onnx
+import pytest
 
+import fnopt
 from tests.support import assert_becomes, assert_same_results, operators, optimize_unverified, parse
 
 HEAD = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
@@ -42,3 +44,21 @@ def test_the_opset_is_raised_inside_functions_too():
     raised = optimize_unverified(parse(text, 11), opset=18).to_proto()
     onnx.checker.check_model(raised, full_check=True)
     assert_same_results(raised, parse(text, 11))
+
+
+OWN_OPSETS = """<ir_version: 10, opset_import: ["local" : 1]> main (float[2] x) => (float[2] y) { y = local.F(x) }
+    <domain: "local", opset_import: ["" : 18, "ai.onnx.ml" : 1]>
+    F (a) => (b) { n = Neg(a)  m = Neg(n)  b = ai.onnx.ml.Binarizer(m) }
+    <domain: "local", opset_import: ["com.microsoft" : 1]> Unused (a) => (b) { b = com.microsoft.Gelu(a) }"""
+
+
+@pytest.mark.parametrize(
+    ("keep", "opsets"), [(True, {"local": 1}), (False, {"local": 1, "": 18, "ai.onnx.ml": 1})], ids=["kept", "inlined"]
+)
+def test_a_model_gains_only_the_opsets_of_the_calls_that_are_inlined(keep, opsets):
+    result = fnopt.optimize(parse(OWN_OPSETS), options={"keep_functions": keep}, cache=False)
+    optimized = result.to_proto()
+    assert {entry.domain: entry.version for entry in optimized.opset_import} == opsets
+    assert result.report.verification.outcome == "verified"
+    assert "cancel_negations" in result.report.rule_hits
+    assert_same_results(optimized, parse(OWN_OPSETS))
