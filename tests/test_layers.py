@@ -3,7 +3,15 @@ from pathlib import Path
 
 import fnopt
 
-LAYERS = ["model", "kernels", "graph", "runtime", "cache verify standard", "rules pipeline backend", "cli testing"]
+LAYERS = [
+    "model",
+    "kernels",
+    "graph",
+    "runtime",
+    "cache edits verify standard",
+    "rules pipeline backend",
+    "cli testing",
+]
 """From the bottom up, above the core. Those of one layer do not import one another."""
 HEIGHTS = {package: height for height, layer in enumerate(LAYERS, start=1) for package in layer.split()}
 

@@ -8,13 +8,14 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from fnopt.edits.analysis import Analysis
+from fnopt.edits.outputs import describe_outputs
 from fnopt.errors import PassError
 from fnopt.model.load import load
 from fnopt.model.memory import collection_paused
 from fnopt.model.packing import pack, to_proto
 from fnopt.model.walk import Contents
 from fnopt.model.weights import Weight
-from fnopt.pipeline.prepare import describe_outputs
 
 
 def call_with_ir(optimize: Callable[[ir.Model], Any], model: ir.Model) -> ir.Model:
@@ -48,7 +49,7 @@ def shielding_control_nodes(model: ir.Model, names: Sequence[str], optimize: Cal
     extra = [value for values in results.values() for value in values if not value.is_graph_output()]
     count = len(graph.outputs)
     graph.outputs.extend(extra)
-    describe_outputs(model, extra, [])
+    describe_outputs(Analysis(model), extra, [])
     optimized = optimize()
     producers = {value.name: value.producer() for value in optimized.graph.outputs}
     del optimized.graph.outputs[count:]

@@ -33,11 +33,6 @@ def test_what_is_not_fixed_stays_dynamic():
     assert shapes(graph.output)["y"] == ["batch", 15]
 
 
-def test_sizes_that_cannot_run_are_pointed_out():
-    (note,) = fnopt.optimize(parse(MODEL), input_shapes={"x": (2, 3, 5), "z": (4, 1, 1)}).report.notes
-    assert "Add" in note and "cannot run" in note
-
-
 def test_outputs_are_kept_and_exposed_with_their_types():
     optimized = fnopt.optimize(parse(MODEL), outputs=["sum", "s"]).to_proto()
     onnx.checker.check_model(optimized, full_check=True)

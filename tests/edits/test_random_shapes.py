@@ -1,0 +1,23 @@
+"""For a long run: pytest tests/edits --hypothesis-profile=long"""
+
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from fnopt.model.load import load
+from fnopt.pipeline.prepare import prepare
+from fnopt.pipeline.request import Changes
+from tests.standard.fuzz.graphs import random_graph
+from tests.standard.fuzz.test_random_graphs import accepted_feeds
+
+
+@given(st.randoms(use_true_random=True))
+def test_a_shape_that_runs_is_not_refused_and_the_declared_sizes_are_true(source):
+    builder, model, outputs = random_graph(source)
+    accepted = accepted_feeds(builder, model) if outputs else {}
+    assume(accepted)
+    for index, results in accepted.items():
+        shapes = {name: array.shape for name, array in builder.feeds[index].items()}
+        prepared = prepare(load(model).to_model(), Changes(input_shapes=shapes), (), [])
+        for output, result in zip(prepared.graph.outputs, results, strict=True):
+            for dim, size in zip(output.shape or (), result.shape, strict=False):
+                assert dim == size or not isinstance(dim, int)
