@@ -121,7 +121,7 @@ class Unit:
         inputs = [ABSENT if value is None else values[value] for value in source.inputs]
         attributes = list(source.attributes.data.values())
         if scope.arguments is not None:
-            attributes = _bind(attributes, scope.arguments)
+            attributes = bind_attributes(attributes, scope.arguments)
         is_control = source.name in self._control_names and graph.parent is None and scope.arguments is None
         is_plain = not is_control and (source.domain, source.op_type) not in self.opaque
         function = self._inline.get(source.op_identifier()) if is_plain and self._inline else None
@@ -129,12 +129,12 @@ class Unit:
             self._unpack_call(source, function, inputs, attributes, graph, scope)
             return
         is_plain = is_plain and not source.domain and not source.overload and not source.device_configurations
-        tensor = _constant_tensor(attributes) if is_plain and source.op_type == "Constant" else None
+        tensor = constant_tensor(attributes) if is_plain and source.op_type == "Constant" else None
         if tensor is not None and not self._is_held_back(tensor):
             values[source.outputs[0]] = self.constants.of_tensor(tensor, source.outputs[0])
             return
         bodies = {
-            attribute.name: [self._unpack_graph(body, graph, scope) for body in _graphs(attribute)]
+            attribute.name: [self._unpack_graph(body, graph, scope) for body in graphs_in(attribute)]
             for attribute in attributes
             if attribute.type in _SUBGRAPH and not attribute.is_ref()
         }
@@ -202,7 +202,7 @@ class Unit:
         return known
 
 
-def _bind(attributes: list[ir.Attr], arguments: Mapping[str, ir.Attr]) -> list[ir.Attr]:
+def bind_attributes(attributes: list[ir.Attr], arguments: Mapping[str, ir.Attr]) -> list[ir.Attr]:
     """Give each reference the caller's attribute. Where there is none, the operator's own default applies."""
     bound = [attribute for attribute in attributes if attribute.ref_attr_name is None]
     for attribute in attributes:
@@ -216,7 +216,7 @@ def _can_inline(call: ir.Node, attributes: list[ir.Attr], function: ir.Function)
     return fits and not any(attribute.type in _SUBGRAPH for attribute in attributes)
 
 
-def _constant_tensor(attributes: list[ir.Attr]) -> ir.TensorProtocol | None:
+def constant_tensor(attributes: list[ir.Attr]) -> ir.TensorProtocol | None:
     if len(attributes) != 1 or (value := attributes[0].value) is None:
         return None
     name = attributes[0].name
@@ -227,5 +227,5 @@ def _constant_tensor(attributes: list[ir.Attr]) -> ir.TensorProtocol | None:
     return ir.Tensor(np.array(value, _CONSTANT_TYPES[name])) if name in _CONSTANT_TYPES else None
 
 
-def _graphs(attribute: ir.Attr) -> tuple[ir.Graph, ...]:
+def graphs_in(attribute: ir.Attr) -> tuple[ir.Graph, ...]:
     return (attribute.as_graph(),) if attribute.type == ir.AttributeType.GRAPH else attribute.as_graphs()
