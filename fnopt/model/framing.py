@@ -5,15 +5,15 @@ This is the only code that reads the wire format. Whatever it does not enter goe
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Callable, Iterator, Sized
 from typing import TypeAlias, TypeVar
 
 from google.protobuf.message import DecodeError
 
 from fnopt.limits import MOST_NESTED_GRAPHS
+from fnopt.model.file_wire import FileWire
 
-Wire: TypeAlias = bytes | mmap.mmap
+Wire: TypeAlias = bytes | FileWire
 Piece = TypeVar("Piece", bound=Sized)
 
 VARINT, FIXED_64, DELIMITED, FIXED_32 = 0, 1, 2, 5
@@ -47,18 +47,18 @@ class TooDeepError(DecodeError):
 
 def fields(wire: Wire, position: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
     """Each field of a message: its number, its wire type, its start, the start of its content, and its end."""
+    # Plain bytes are several times quicker to index, so a file is looked at through a window, which ends at `limit`.
+    offset, window, limit = (0, b"", 0) if isinstance(wire, FileWire) else (0, wire, end)
     while position < end:
-        start, key = position, wire[position]
-        if (
-            key & 0x87 == DELIMITED
-            and key > 7
-            and position + 2 < end
-            and wire[position + 2] & wire[position + 1] < 0x80
-        ):
+        if position + 2 >= limit and isinstance(wire, FileWire):
+            offset, window = wire.window(position)
+            limit = min(offset + len(window), end)
+        start, key = position, window[at := position - offset]
+        if key & 0x87 == DELIMITED and key > 7 and position + 2 < limit and window[at + 2] & window[at + 1] < 0x80:
             # Nearly every field of a graph: a key of one byte, and a length of one or two.
-            length, content = wire[position + 1], position + 2
+            length, content = window[at + 1], position + 2
             if length >= 0x80:
-                length, content = length & 0x7F | wire[content] << 7, content + 1
+                length, content = length & 0x7F | window[at + 2] << 7, content + 1
             if (position := content + length) <= end:
                 yield key >> 3, DELIMITED, start, content, position
                 continue

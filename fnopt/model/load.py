@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-import mmap
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +35,8 @@ _NUMERIC_FIELDS = {number for number, name in _FIELD_NAMES.items() if name.endsw
 }
 # Marks a tensor whose payload was stepped over. It is random, so that no file can hold it.
 _STEPPED_OVER = os.urandom(16).hex()
+_ONLY_COMMENTS = re.compile(rb"(?:\xef\xbb\xbf)?(?:[\s<a-z_]|#[^\n]*+)*+")
+"""And the start of a header. A binary model begins with the key of a field, which is none of this."""
 
 
 @dataclass
@@ -94,10 +96,8 @@ def _load_file(name: str) -> Loaded:
 
 
 def _parse_file(file: SourceFile) -> onnx.ModelProto:
-    if not file.size:
-        return _parse(b"")
-    with file.opened() as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-        return _parse(mapped)
+    with file.wire() as wire:
+        return _parse(wire)
 
 
 def _parse(wire: framing.Wire) -> onnx.ModelProto:
@@ -114,7 +114,7 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
 
     if not len(wire):
         raise ModelError("it is empty")
-    if textual.is_text(wire):
+    if _is_text(wire):
         return textual.parse(wire[:])
     try:
         rest = b"".join(framing.edit_tensors(wire, lambda start, end: end - start >= LARGE, step_over))
@@ -127,6 +127,16 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
         cause = TOO_DEEP if framing.is_too_deep(wire) else f"it is truncated, damaged or not an ONNX model: {error}"
     other = formats.other_format(wire[: formats.HEAD_BYTES])
     raise ModelError(f"it is not an ONNX model; it is {other}" if other else cause)
+
+
+def _is_text(wire: framing.Wire) -> bool:
+    """Whether it is ONNX text. Comments of any length may come first, so more is read for as long as they go on."""
+    length = formats.HEAD_BYTES
+    while not textual.is_text(head := wire[:length]):
+        if length >= len(wire) or not _ONLY_COMMENTS.fullmatch(head):
+            return False
+        length *= 4
+    return True
 
 
 def _complete(proto: onnx.ModelProto, source: Source, data_files: DataFiles | None) -> Skeleton:

@@ -13,7 +13,7 @@ from pathlib import Path
 from fnopt.errors import ModelError, SaveError, summary
 from fnopt.model import formats, framing
 from fnopt.model.atomic import Transaction
-from fnopt.model.sources import SourceFile, data_locations
+from fnopt.model.sources import SourceFile, data_locations, require_unchanged
 from fnopt.model.stream import Payload, Progress, write_pieces
 
 PROTOBUF_LIMIT = 2**31 - 1
@@ -70,8 +70,7 @@ def save(
         if sum(map(len, pieces)) > PROTOBUF_LIMIT:
             raise SaveError(f"{target}: one ONNX file holds at most 2 GB, so this model needs external data")
         draft = transaction.draft(lambda path: write_pieces(pieces, path, progress))
-        for file in sources:
-            file.require_unchanged()
+        require_unchanged(sources)
         transaction.commit(draft)
     superseded = tuple(path for path in old_data if path != data_path and os.path.lexists(path))
     return Saved(target, data_path, size + sum(map(len, pieces)), superseded)

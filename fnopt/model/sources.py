@@ -9,7 +9,7 @@ import os
 import stat
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from io import BufferedReader
@@ -21,19 +21,23 @@ from google.protobuf.message import DecodeError
 
 from fnopt.errors import ModelError
 from fnopt.model import framing
+from fnopt.model.file_wire import FileWire
 
 if TYPE_CHECKING:
     from fnopt.model.weights import Array
 
 COPY_CHUNK = 4 << 20
-_LEAST_MAPPED = 256 << 10
+_BLOCK_BYTES = 512 << 10
+"""Small enough to stay in the processor's cache between being read and being used."""
+_LARGE_READ = 256 << 10
 _HASH_CHUNK, _MOST_HASHING_THREADS = 8 << 20, 8
 
 
 class SourceFile:
     """A file as it was when a model was loaded. Reading it after it has changed is an error.
 
-    It is opened for each read, as a model may have more data files than a process has descriptors.
+    It is opened for each read, as a model may have more data files than a process has descriptors. It is never
+    mapped into memory: touching a mapped page of a file that has been truncated kills the process with SIGBUS.
     """
 
     def __init__(self, path: Path) -> None:
@@ -55,7 +59,8 @@ class SourceFile:
 
         def of_chunk(start: int) -> bytes:
             digest = xxhash.xxh3_128()
-            digest.update(self.view(start, min(_HASH_CHUNK, end - start)))  # which lets other threads run
+            for block in self.blocks(start, min(_HASH_CHUNK, end - start)):
+                digest.update(block)  # which lets other threads run
             return digest.digest()
 
         starts = range(0, end, _HASH_CHUNK)
@@ -72,45 +77,82 @@ class SourceFile:
     @contextlib.contextmanager
     def opened(self) -> Iterator[BufferedReader]:
         """The file, checked again once its reader is done, so that a change during the read shows too."""
-        try:
+        with self._naming_failures():
             file = self.path.open("rb")
-        except OSError as error:
-            raise ModelError(f"{self.path} cannot be read: {error.strerror}") from error
         with file:
             self._check(file)
-            yield file
+            try:
+                yield file
+            except Exception:
+                self._check(file)  # what the reader found wrong may be due to the change
+                raise
             self._check(file)
+
+    @contextlib.contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ModelError(f"{self.path} cannot be read: {error.strerror}") from error
 
     def _check(self, file: BufferedReader) -> None:
         if _state(os.fstat(file.fileno())) != self._state:
-            raise ModelError(f"{self.path} has changed since the model was loaded")
+            raise self._changed()
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{self.path} has changed since the model was loaded")
+
+    def _read_bytes(self, file: BufferedReader, offset: int, length: int) -> bytes:
+        with self._naming_failures():
+            file.seek(offset)
+            content = file.read(length)
+        if len(content) != length:
+            raise self._changed()
+        return content
+
+    def _fill(self, file: BufferedReader, offset: int, buffer: memoryview) -> memoryview:
+        with self._naming_failures():
+            file.seek(offset)
+            count = file.readinto(buffer)
+        if count != len(buffer):
+            raise self._changed()
+        return buffer.toreadonly()
+
+    @contextlib.contextmanager
+    def wire(self) -> Iterator[FileWire]:
+        """The whole file, of which only the parts that are looked at are read."""
+        with self.opened() as file:
+            yield FileWire(functools.partial(self._read_bytes, file), self.size)
 
     def read(self, offset: int, length: int) -> memoryview:
         with self.opened() as file:
-            file.seek(offset)
-            if length < _LEAST_MAPPED:
-                return memoryview(file.read(length))
+            if length < _LARGE_READ:
+                return memoryview(self._read_bytes(file, offset, length))
             import numpy as np  # its large buffers are aligned, and on huge pages
 
-            buffer = np.empty(length, np.uint8).data
-            file.readinto(buffer)
-        return buffer.toreadonly()
+            return self._fill(file, offset, np.empty(length, np.uint8).data)
 
     def view(self, offset: int, length: int) -> memoryview:
-        """Like `read`, but with no copy, and not to be kept: it holds a descriptor, and shows later changes."""
-        if length < _LEAST_MAPPED:
+        """Like `read`, for a caller that soon drops the result: it may hold more memory than its length."""
+        if length < _LARGE_READ:
             return self.read(offset, length)
-        skipped = offset % mmap.ALLOCATIONGRANULARITY
+        from fnopt.model.buffers import borrow  # needs NumPy, which a cache hit does without
+
         with self.opened() as file:
-            mapped = mmap.mmap(file.fileno(), skipped + length, offset=offset - skipped, access=mmap.ACCESS_READ)
-        return memoryview(mapped)[skipped:]
+            return self._fill(file, offset, borrow(length))
+
+    def blocks(self, offset: int, length: int) -> Iterator[memoryview]:
+        """The bytes in pieces. Each is valid until the next is asked for."""
+        buffer = memoryview(bytearray(min(length, _BLOCK_BYTES)))
+        with self.opened() as file:
+            for start in range(0, length, _BLOCK_BYTES):
+                yield self._fill(file, offset + start, buffer[: length - start])
 
     def copy(self, offset: int, length: int, out: BinaryIO) -> None:
         with self.opened() as file:
             copied = _copy_in_kernel(file, offset, length, out)
-            for start in range(copied, length, COPY_CHUNK):
-                file.seek(offset + start)
-                out.write(file.read(min(COPY_CHUNK, length - start)))
+        if copied < length:
+            out.writelines(self.blocks(offset + copied, length - copied))
 
 
 class HeldFile(SourceFile):
@@ -126,7 +168,24 @@ class HeldFile(SourceFile):
         with self._turn:
             yield self._file
             if os.fstat(self._file.fileno()).st_size != self.size:
-                raise ModelError(f"{self.path} has changed since it was opened")
+                raise self._changed()
+
+    def _changed(self) -> ModelError:
+        return ModelError(f"{self.path} has changed since it was opened")
+
+    def view(self, offset: int, length: int) -> memoryview:
+        """A large part is mapped, which is safe as the file is never edited. The mapping holds a descriptor."""
+        if length < _LARGE_READ:
+            return self.read(offset, length)
+        skipped = offset % mmap.ALLOCATIONGRANULARITY
+        with self.opened() as file:
+            mapped = mmap.mmap(file.fileno(), skipped + length, offset=offset - skipped, access=mmap.ACCESS_READ)
+        return memoryview(mapped)[skipped:]
+
+    def blocks(self, offset: int, length: int) -> Iterator[memoryview]:
+        """Mapped, so that threads need not take turns at the one descriptor."""
+        for start in range(0, length, _HASH_CHUNK):
+            yield self.view(offset + start, min(_HASH_CHUNK, length - start))
 
 
 class SourceBytes:
@@ -139,6 +198,9 @@ class SourceBytes:
         return memoryview(self.content)[offset : offset + length]
 
     view = read
+
+    def blocks(self, offset: int, length: int) -> Iterator[memoryview]:
+        yield self.read(offset, length)
 
     def copy(self, offset: int, length: int, out: BinaryIO) -> None:
         out.write(self.read(offset, length))
@@ -167,7 +229,7 @@ class Transposed:
     stored: Stored
 
     def view(self, dtype: Any, dims: Sequence[int]) -> Array:
-        """Not to be kept."""
+        """For a caller that soon drops the array."""
         import numpy as np
 
         stored = self.stored
@@ -218,11 +280,30 @@ def data_locations(model: Path) -> list[str]:
         return []
 
     try:
-        with SourceFile(model).opened() as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as wire:
+        with SourceFile(model).wire() as wire:
             framing.edit_tensors(wire, functools.partial(framing.may_be_external, wire), note)
     except (OSError, ValueError, DecodeError, ModelError):
         return []
     return sorted(found)
+
+
+def require_unchanged(files: Iterable[SourceFile]) -> None:
+    for file in files:
+        file.require_unchanged()
+
+
+@contextlib.contextmanager
+def watching(files: Sequence[SourceFile]) -> Iterator[None]:
+    """If one of the files has changed by the end of the block, raise that in place of whatever else came of it.
+
+    The error of a read can be caught on its way, and be taken for the failure of a pass, a node or a runtime.
+    """
+    try:
+        yield
+    except Exception:
+        require_unchanged(files)
+        raise
+    require_unchanged(files)
 
 
 def _state(status: os.stat_result) -> tuple[int, ...]:

@@ -75,7 +75,7 @@ class Weight:
 
     def numpy(self) -> Array:
         array = self._array(keep=True)
-        if isinstance(self.data, Computed | Transposed) and not array.flags.owndata:  # it may view a mapped file
+        if isinstance(self.data, Computed | Transposed) and not array.flags.owndata:  # it may view a larger buffer
             array = row_major(array) if is_transposed(array) else np.array(array, order="C")
         array = array.view()
         array.flags.writeable = False
@@ -108,6 +108,10 @@ class Weight:
 
     def blocks(self) -> Iterator[memoryview]:
         """The elements as TensorProto.raw_data holds them. Each block is valid until the next is asked for."""
+        data = self.data
+        if isinstance(data, Stored) and data.field in RAW_FIELDS and self.dtype.bitwidth >= 8:
+            yield from data.source.blocks(data.offset, data.length)
+            return
         array = self._array(keep=False)
         if self.dtype.bitwidth < 8:
             yield memoryview(ir.Tensor(array, self.dtype).tobytes())
