@@ -2,82 +2,73 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib.util
 import os
 import re
 import sys
 import time
-import types
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import xxhash
 
 import fnopt
+from fnopt.errors import summary
 
-_LIBRARIES = {"google": "protobuf", **{name: name for name in ("ml_dtypes", "numpy", "onnx", "onnx_ir", "onnxruntime")}}
+LIBRARIES = {"google": "protobuf", **{name: name for name in ("ml_dtypes", "numpy", "onnx", "onnx_ir", "onnxruntime")}}
 """Those that fnopt's results depend on, by module, with their distributions' names."""
 _CODE_SUFFIXES = (".py", ".so", ".pyd", ".dylib", ".dll")
 _IMPORT = re.compile(rb"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 
 class UnknownIdentityError(Exception):
-    """Nothing that rests on this may be cached."""
+    """Nothing that rests on this may be cached. The message is the reason that the report gives."""
 
 
-def definitions_behind(thing: object) -> set[tuple[str, str]]:
-    """The module and name of an object's classes and of the functions that it holds, as a file may have several."""
-    found: set[tuple[str, str]] = set()
-    pending, seen = [thing], dict[int, object]()
-    while pending:
-        if id(each := pending.pop()) in seen:
-            continue
-        seen[id(each)] = each
-        if isinstance(each, types.FunctionType):
-            name = each.__globals__.get("__name__", "")
-            # Code from exec(), or a copy that was pickled to a worker, has globals that are no module's.
-            if getattr(sys.modules.get(name), "__dict__", None) is not each.__globals__:
-                raise UnknownIdentityError(f"{each.__qualname__} is in no file")
-            found.add((name, f"{each.__qualname__}:{each.__code__.co_firstlineno}"))
-        elif isinstance(each, type):
-            found.add((each.__module__, each.__qualname__))
-            pending += each.__bases__
-        else:
-            pending.append(type(each))
-        if not (isinstance(each, type) and each.__module__.partition(".")[0] in sys.stdlib_module_names):
-            wrapped = (getattr(each, name, None) for name in ("__func__", "func"))  # of a method or a partial
-            pending += filter(callable, (*getattr(each, "__dict__", {}).values(), *wrapped))
-    return found
+def code_digest(modules: Iterable[str], imported: Iterable[str] = ()) -> str:
+    """Of the packages that hold these modules, and of fnopt. It is for the code as this process has it.
 
-
-def code_digest(modules: Iterable[str]) -> str:
-    """Of the packages that hold these modules, and of fnopt. It is for the code as this process has it."""
-    roots = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
-    survey = _survey(frozenset({"fnopt", *roots}))
-    if survey.digest is None or any(_state(path) != state for path, state in survey.states.items()):
-        raise UnknownIdentityError("some code is in no file, or has changed since this process began")
+    The modules in `imported` count as if that code imported them.
+    """
+    survey = _survey(_packages(["fnopt", *modules]), _packages(imported))
+    if survey.failure:
+        raise UnknownIdentityError(survey.failure)
+    for path, state in survey.states.items():
+        if _state(path) != state:
+            raise _changed(path)
     return survey.digest
 
 
+def _packages(modules: Iterable[str]) -> frozenset[str]:
+    return frozenset(name.partition(".")[0] for name in modules) - sys.stdlib_module_names
+
+
+def _changed(path: str) -> UnknownIdentityError:
+    return UnknownIdentityError(f"{path} has changed since this process began, which may be running the older code")
+
+
 class _Survey:
-    def __init__(self, roots: frozenset[str]) -> None:
+    def __init__(self, roots: frozenset[str], imported: frozenset[str]) -> None:
         self.states: dict[str, tuple[int, ...] | None] = {}
-        self._roots, self._facts = roots, dict[str, object]()
-        self.digest: str | None = None
-        with contextlib.suppress(UnknownIdentityError, OSError, ImportError, ValueError):
-            pending = sorted(roots)
+        self._roots, self._required, self._facts = roots, roots | imported, dict[str, object]()
+        self.digest = self.failure = ""
+        try:
+            pending = sorted(self._required)
             for name in pending:  # grows as imports turn up
                 if name not in self._facts and name not in sys.stdlib_module_names:
                     pending += self._examine(name)
             self.digest = xxhash.xxh3_128_hexdigest(ascii((sys.version_info[:2], sorted(self._facts.items()))).encode())
+        except UnknownIdentityError as error:
+            self.failure = str(error)
+        except (OSError, ImportError, ValueError) as error:
+            self.failure = f"some of the code cannot be read: {summary(error)}"
 
     def _examine(self, name: str) -> list[str]:
         """Note what the top-level module `name` is, and return what it imports."""
         places = _places(name)
-        if name in self._roots and not places:
-            raise UnknownIdentityError
+        if name in self._required and not places:
+            raise UnknownIdentityError(f"the code of the module {name!r} is in no file")
         if name not in self._roots and (records := [found for p in places for found in _distributions(name, p)]):
             self._watch(name, records)
             self._facts[name] = sorted((os.path.basename(each), _recorded(each, places)) for each in records)
@@ -87,7 +78,7 @@ class _Survey:
         contents = {relative.replace(os.sep, "/"): Path(file).read_bytes() for relative, file in files.items()}
         self._facts[name] = sorted((relative, xxhash.xxh3_128_hexdigest(code)) for relative, code in contents.items())
         if name == "fnopt":
-            return list(_LIBRARIES)
+            return list(LIBRARIES)
         return [
             each
             for relative, code in contents.items()
@@ -99,7 +90,7 @@ class _Survey:
         for path in paths:
             state = self.states[path] = _state(path)
             if state is None or (name in sys.modules and state[0] > _earliest_import(name)):
-                raise UnknownIdentityError  # what was imported may be older than what is on disk
+                raise _changed(path)  # what was imported may be older than what is on disk
 
 
 _survey = functools.cache(_Survey)
@@ -134,7 +125,7 @@ def _distributions(name: str, place: str) -> list[str]:
     """The metadata folders of the libraries that installed `place`. One that is being edited has none beside it."""
     site = os.path.dirname(place)
     records = _metadata_folders(site)
-    if exact := [path for known, path in records if known == _LIBRARIES.get(name, name).lower()]:
+    if exact := [path for known, path in records if known == LIBRARIES.get(name, name).lower()]:
         return exact
     return [path for _, path in records if _recorded(path, [place])]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import xxhash
 
 from fnopt.errors import ModelError
-from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile, Stored, data_locations
+from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile, Stored, data_locations, require_unchanged
 
 if TYPE_CHECKING:
     from fnopt.model.load import Loaded, ModelLike
@@ -27,12 +27,15 @@ class Content:
         self.data_files: list[SourceFile] = []
         self._sources: list[Source]
         if isinstance(model, bytes):
-            self._sources, self.digest = [SourceBytes(model)], xxhash.xxh3_128_hexdigest(model)
+            self._sources = [SourceBytes(model)]
         else:
             self.file = SourceFile(Path(model))
             self.data_files = list(map(DataFiles.beside(Path(model)).find, data_locations(Path(model))))
             self._sources = [self.file, *self.data_files]
-            self.digest = " ".join(file.digest().hex() for file in (self.file, *self.data_files))
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return [self.file, *self.data_files] if self.file else self.data_files
 
     @staticmethod
     def of(model: ModelLike) -> Content | None:
@@ -48,6 +51,12 @@ class Content:
 
         return Content(serialize(model)) if hasattr(model, "SerializeToString") else _InMemory(load(model))  # type: ignore[arg-type]
 
+    def digest(self) -> str:
+        """Raises ModelError if a file changes while it is read."""
+        if isinstance(self._model, bytes):
+            return xxhash.xxh3_128_hexdigest(self._model)
+        return " ".join(file.digest().hex() for file in self.files)
+
     @functools.cached_property
     def loaded(self) -> Loaded:
         from fnopt.model.load import load
@@ -55,12 +64,8 @@ class Content:
         return load(self._model)
 
     def is_what_was_loaded(self) -> bool:
-        """Whether the digest covers every file that was read, as it was read."""
-        try:
-            for file in (self.file, *self.data_files) if self.file else ():
-                file.require_unchanged()
-        except ModelError:
-            return False
+        """Whether the digest covers every file that was read. Raises ModelError if one has changed since."""
+        require_unchanged(self.files)
         return not self.file or all(_identity(file) in self._places for file in self.loaded.files)
 
     def reference(self, data: Data) -> list[int] | None:
@@ -82,7 +87,9 @@ class _InMemory(Content):
 
     def __init__(self, loaded: Loaded) -> None:
         self.loaded, self.label, self.file, self.data_files = loaded, loaded.label, None, loaded.data_files
-        self.digest = loaded.skeleton.digest()
+
+    def digest(self) -> str:
+        return self.loaded.skeleton.digest()
 
     def reference(self, data: Data) -> list[int] | None:
         return None if (place := self._places.get(id(data))) is None else [place]

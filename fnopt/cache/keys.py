@@ -22,11 +22,20 @@ def key_of(*parts: object) -> str:
 
 def own_key(plugin: object) -> str:
     """What a pass or a host kernel says that it depends on."""
-    method = getattr(plugin, "cache_key", None)
+    method, name = getattr(plugin, "cache_key", None), getattr(plugin, "name", None)
+    what = f"the pass {name!r}" if name else f"the host kernel {getattr(plugin, 'op_type', type(plugin).__name__)!r}"
     key = method() if callable(method) else None
     if key is None:
-        raise UnknownIdentityError
-    return key_of(key)
+        raise UnknownIdentityError(f"{what} has no cache_key")
+    return key_of_part(f"the cache_key of {what}", key)
+
+
+def key_of_part(what: str, value: object) -> str:
+    """Like `key_of`, with an error that says where the value is from."""
+    try:
+        return key_of(value)
+    except UnknownIdentityError as error:
+        raise UnknownIdentityError(f"in {what}, {error}") from None
 
 
 @functools.cache
@@ -55,4 +64,4 @@ def _plain(value: object) -> object:
         array = numpy.asarray(value)
         content = _plain(array.tolist()) if array.dtype.kind in "OT" else xxhash.xxh3_128_hexdigest(array.tobytes())
         return ["array", str(array.dtype), array.shape, content]
-    raise UnknownIdentityError(f"a {type(value).__name__} has no certain identity")
+    raise UnknownIdentityError(f"a value of the type {type(value).__name__} cannot be part of a key")

@@ -6,7 +6,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fnopt import metrics, notices
@@ -15,29 +15,41 @@ from fnopt.cache.factory import get_cache_factory
 from fnopt.cache.interface import Cache, make_private_folder
 from fnopt.cache.locks import Turn
 from fnopt.errors import CacheWarning, Error, UsageError, summary
+from fnopt.model.sources import SourceFile, require_unchanged
 
 _CAN_RENAME_OPEN_FILES = os.name == "posix"
 
 
 class Store:
-    def __init__(self, cache: Cache) -> None:
-        self._cache, self._has_warned = cache, False
+    def __init__(self, cache: Cache, notes: list[str]) -> None:
+        self._cache, self._notes, self._has_warned = cache, notes, False
+        self.sources: Sequence[SourceFile] = ()
+        """The model's files. A failure after one of them has changed is not the cache's, and is not forgiven."""
 
     @classmethod
-    def of(cls, choice: bool | Cache) -> Store | None:
-        """From the keyword `cache`."""
+    def of(cls, choice: bool | Cache, notes: list[str]) -> Store | None:
+        """From the keyword `cache`. Each reason to go without the cache, now or later, is added to `notes`."""
         if not choice and not isinstance(choice, Cache):
+            notes.append("the cache is turned off")
             return None
         try:
             cache = get_cache_factory()() if choice is True else choice
         except Error:
             raise
         except Exception as error:
-            _warn(error)
+            notes.append(_report_failure(error))
             return None
         if not isinstance(cache, Cache):
             raise UsageError(f"a cache must be an fnopt.Cache, not {cache!r}")
-        return None if cache.capacity == 0 else cls(cache)
+        if cache.capacity == 0:
+            notes.append("the cache is turned off, as its size is 0")
+            return None
+        return cls(cache, notes)
+
+    def note(self, reason: str) -> None:
+        """Tell the report why something is not cached."""
+        if reason not in self._notes:
+            self._notes.append(reason)
 
     def find(self, kind: str, key: str) -> Entry | None:
         return _counted(kind, self.peek(key))
@@ -86,6 +98,8 @@ class Store:
                 raise OSError(f"an entry of {draft.body_size:,} bytes is over its size of {self._cache.capacity:,}")
             self._cache.put(key, write)
         entry = written[0] if _CAN_RENAME_OPEN_FILES else self.peek(key)
+        if entry is None and not self._has_warned:
+            self.note("the cache did not take the entry")
         metrics.CACHE_WRITTEN_BYTES.add(entry.size if entry else 0)
         return entry
 
@@ -110,9 +124,10 @@ class Store:
         try:
             yield
         except Exception as error:
+            require_unchanged(self.sources)
             if not self._has_warned:
                 self._has_warned = True
-                _warn(error)
+                self.note(_report_failure(error))
 
 
 def _counted(kind: str, entry: Entry | None) -> Entry | None:
@@ -122,8 +137,10 @@ def _counted(kind: str, entry: Entry | None) -> Entry | None:
     return entry
 
 
-def _warn(error: Exception) -> None:
+def _report_failure(error: Exception) -> str:
+    """Count it, warn of it, and return the note for the report."""
     metrics.CACHE_ERRORS.add(1)
     # Without the file's name, a program that meets the same trouble with each model hears of it once.
     cause = error.strerror if isinstance(error, OSError) and error.strerror else summary(error)
     notices.warn(CacheWarning(f"going on without the cache, which failed: {cause}"))
+    return f"the cache failed: {cause}"

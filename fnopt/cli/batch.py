@@ -45,7 +45,8 @@ def optimize_all(
 
         items = fnopt.optimize_many(sources, folder, executor=executor, progress=show, **keywords)
     if lines:
-        print(_summary(items, time.perf_counter() - start), file=lines, flush=True)
+        notes = tables.cache_notes(note for item in items if item.report for note in item.report.cache_notes)
+        print(*notes, _summary(items, time.perf_counter() - start), sep="\n", file=lines, flush=True)
     return items
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import fnopt
-from fnopt.cli import options
+from fnopt.cli import options, tables
 from fnopt.cli.terminal import Progress, echo_json, reporting_errors
 from fnopt.text import table
 
@@ -74,6 +74,7 @@ def command(
     if as_json:
         report = {"outputs": outputs, "seconds": seconds, "inputs": "given" if given else "generated"}
         report |= {"placement": list(map(dataclasses.asdict, executable.placement))}
+        report |= {"cache_notes": executable.report.cache_notes}
         report |= {"profile": list(map(dataclasses.asdict, timed.events))} if profile else {}
         echo_json(report)
     elif not quiet:
@@ -86,6 +87,8 @@ def command(
             f"{count:,} in {where}" for where, count in Counter(p.where for p in executable.placement).items()
         )
         click.echo("\n\n".join(sections))
+        for line in tables.cache_notes(executable.report.cache_notes):
+            click.echo(line)
         inputs = "the given" if given else "generated"
         click.echo(f"Ran in {seconds * 1e3:.2f} ms on {inputs} inputs. Nodes: {places or 'none'}.")
 

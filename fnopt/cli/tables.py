@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fnopt.text import printable, table
@@ -35,10 +35,16 @@ def summary(report: Report) -> Iterator[str]:
     origin = f"the pass {report.pass_name or 'none'}{', from the cache' * report.cached}"
     yield printable(f"Wrote {files} in {report.seconds:.2f} s, with {origin}.")
     yield verdict(report.verification)
+    yield from cache_notes(report.cache_notes)
     for path in saved.superseded:
         yield printable(f"Note: {path} is superseded. Delete it if no other model reads it.")
     for note in report.notes:
         yield printable(f"Note: {note}")
+
+
+def cache_notes(reasons: Iterable[str]) -> list[str]:
+    """A line for each different one."""
+    return [printable(f"Not cached: {reason.rstrip('.')}.") for reason in dict.fromkeys(reasons)]
 
 
 def verdict(verification: Verification | None) -> str:

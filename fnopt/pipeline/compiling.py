@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fnopt import metrics
 from fnopt.cache.entries import Draft
 from fnopt.errors import UsageError, listing
+from fnopt.model.sources import watching
 from fnopt.pipeline.optimizing import CachedOptimization, Optimization, optimization
 from fnopt.pipeline.report import Report
 from fnopt.pipeline.request import Request, with_keywords_of
@@ -48,6 +49,8 @@ def compile(model: ModelLike, request: Request) -> CompiledExecutable:
         if sessions and sessions.on_cpu_only and isinstance(job, CachedOptimization):
             executable = _through_the_cache(job, request)
         else:
+            if sessions and isinstance(job, CachedOptimization):
+                job.store.note("sessions are kept only for the CPU")
             executable = _planned(job, request, lambda: sessions)[0]
         outcome = "cached" if executable.report.cached else "built"
         return executable
@@ -73,7 +76,8 @@ def _planned(
     from fnopt.runtime.planner import plan
 
     result = job.result()
-    made = plan(Setting(result.glimpse(), request.kernels, sessions(), result.control_rets))
+    with watching(job.files):
+        made = plan(Setting(result.glimpse(), request.kernels, sessions(), result.control_rets))
     return CompiledExecutable(made, result.report, result.glimpse), made
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Iterable
 
 from fnopt import plugins
-from fnopt.cache.code import UnknownIdentityError, code_digest, definitions_behind
+from fnopt.cache.code import UnknownIdentityError, code_digest
 from fnopt.cache.content import Content
-from fnopt.cache.keys import cpu, key_of, own_key
+from fnopt.cache.holdings import Holdings
+from fnopt.cache.keys import cpu, key_of, key_of_part, own_key
 from fnopt.pipeline.request import Request
 from fnopt.runtime.host import HostKernel, host_kernels_of
 
@@ -20,21 +20,23 @@ class Keys:
     def __init__(self, request: Request) -> None:
         """Raises UnknownIdentityError if nothing of this request can be cached."""
         self._request, registry, context = request, request.registry, request.context()
+        self.why_no_verdict: str | None = None
+        """Set once the key of a verdict has turned out to be None."""
         entry_points = [*plugins.extensions(), *filter(None, [registry.entry_point])]
-        definitions = definitions_behind(registry.held)
-        self._modules = {*(each.module for each in entry_points), *(module for module, _ in definitions)}
+        pass_key, holdings = None if registry.held is None else own_key(registry.held), Holdings(registry.held)
+        self._modules = {*(each.module for each in entry_points), *holdings.modules}, holdings.data_modules
         self._settings = key_of(
-            registry.held and (registry.pass_name, own_key(registry.held), definitions),
+            (registry.pass_name, pass_key, holdings.identity()),
             [(each.name, each.value) for each in entry_points],
-            vars(request.changes),
-            sorted(context.options.items()),
+            key_of_part("the keywords", vars(request.changes)),
+            key_of_part("the options", sorted(context.options.items())),
             (context.devices, context.jit_level, context.control_rets, context.host_ops),
             self._kernels(context.trusted_kernels.values()),
-            code_digest(self._modules),
+            code_digest(*self._modules),
         )
 
     def graph(self, content: Content) -> str:
-        return key_of("graph", content.digest, self._settings)
+        return key_of("graph", content.digest(), self._settings)
 
     def verdict(self, graph: str, checksum: str) -> str | None:
         """A pass need not give the same graph each time, so a verdict is about the one with this checksum."""
@@ -48,18 +50,20 @@ class Keys:
         """The part that all the sessions of one graph share. The graph's key has the devices and the JIT level."""
         return key_of("sessions", graph, checksum, cpu())
 
-    def is_current(self) -> bool:
-        """Whether the code is still as it was. A pass may have imported some of it only as it ran."""
-        with contextlib.suppress(UnknownIdentityError):
-            return bool(code_digest(self._modules))
-        return False
+    def require_current(self) -> None:
+        """Raise UnknownIdentityError unless the code is as it was. A pass may have imported some of it as it ran."""
+        code_digest(*self._modules)
 
     @functools.cached_property
     def _checks(self) -> str | None:
-        checks = self._request.checks
-        with contextlib.suppress(UnknownIdentityError):
-            return key_of(vars(checks), self._kernels(self._request.kernels.values())) if checks else None
-        return None
+        if (checks := self._request.checks) is None:
+            return None
+        try:
+            given = key_of_part("the feeds or tolerances", vars(checks))
+            return key_of(given, self._kernels(self._request.kernels.values()))
+        except UnknownIdentityError as error:
+            self.why_no_verdict = str(error)
+            return None
 
     def _kernels(self, kernels: Iterable[HostKernel]) -> list[object]:
         """An extension's kernels are made by its code alone. The caller's may hold anything, and need a key."""
@@ -73,5 +77,5 @@ class Keys:
 
 
 def _code(kernel: HostKernel) -> tuple[object, str]:
-    definitions = definitions_behind(kernel)
-    return definitions, code_digest(module for module, _ in definitions)
+    holdings = Holdings(kernel)
+    return holdings.identity(), code_digest(holdings.modules, holdings.data_modules)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import time
@@ -15,6 +14,7 @@ from fnopt.cache.entries import Draft
 from fnopt.cache.store import Store
 from fnopt.errors import PassError, VerificationError
 from fnopt.model.memory import collection_paused
+from fnopt.model.sources import SourceFile, watching
 from fnopt.outcome import Verification
 from fnopt.pipeline.keying import Keys
 from fnopt.pipeline.report import Report
@@ -39,27 +39,42 @@ def optimize(model: ModelLike, request: Request) -> Result:
 
 
 def optimization(model: ModelLike, request: Request) -> Optimization:
-    start = time.perf_counter()
-    with contextlib.suppress(UnknownIdentityError), collection_paused():
-        if store := Store.of(request.cache):
-            keys = Keys(request)
-            if content := Content.of(model):
-                return CachedOptimization(model, request, start, store, keys, content)
-    return Optimization(model, request, start)
+    start, notes = time.perf_counter(), list[str]()
+    try:
+        with collection_paused():
+            if store := Store.of(request.cache, notes):
+                keys = Keys(request)
+                if content := Content.of(model):
+                    return CachedOptimization(model, request, start, notes, store, keys, content)
+                notes.append("the model's files could not be read to make a key")
+    except UnknownIdentityError as error:
+        notes.append(str(error))
+    return Optimization(model, request, start, notes)
 
 
 class Optimization:
-    def __init__(self, model: ModelLike, request: Request, start: float) -> None:
+    def __init__(self, model: ModelLike, request: Request, start: float, cache_notes: list[str]) -> None:
         self._model, self._request, self._start = model, request, start
+        self.cache_notes = cache_notes
+        """The very list that the report gets, so that compiling can add to it."""
+
+    @property
+    def files(self) -> list[SourceFile]:
+        """Those of the source."""
+        return self._loaded.files
 
     def result(self) -> Result:
         try:
-            result = self._verified()
+            with watching(self.files):
+                result = self._verified()
         except (PassError, VerificationError) as error:
             if not self._request.keeps_going or self._request.registry.pass_name is None:
                 raise
-            result = Result(*self._job.go_on_without_the_pass(error), self._loaded)
-        result.report.seconds = time.perf_counter() - self._start
+            with watching(self.files):
+                result = Result(*self._job.go_on_without_the_pass(error), self._loaded)
+            if isinstance(self, CachedOptimization):
+                self.store.note("a model on which the pass has failed is never stored")
+        result.report.seconds, result.report.cache_notes = time.perf_counter() - self._start, self.cache_notes
         return result
 
     def _verified(self) -> Result:
@@ -86,9 +101,17 @@ class Optimization:
 
 class CachedOptimization(Optimization):
     def __init__(
-        self, model: ModelLike, request: Request, start: float, store: Store, keys: Keys, content: Content
+        self,
+        model: ModelLike,
+        request: Request,
+        start: float,
+        cache_notes: list[str],
+        store: Store,
+        keys: Keys,
+        content: Content,
     ) -> None:
-        super().__init__(model, request, start)
+        super().__init__(model, request, start, cache_notes)
+        store.sources = content.files
         self.store, self.keys, self.content, self.key = store, keys, content, keys.graph(content)
         self.checksum: str | None = None
         """That of the graph's entry, once it has one and has passed."""
@@ -97,8 +120,13 @@ class CachedOptimization(Optimization):
 
     def report_in(self, plain: dict[str, object]) -> Report:
         source = self.content
-        size = sum(file.size for file in (source.file, *source.data_files)) if source.file else None
-        return Report.from_entry(plain, source.label, size)
+        size = sum(file.size for file in source.files) if source.file else None
+        return dataclasses.replace(Report.from_entry(plain, source.label, size), cache_notes=self.cache_notes)
+
+    @property
+    def files(self) -> list[SourceFile]:
+        """Loading can find more data files than the key covers."""
+        return self.content.files + (self._loaded.files if self._fresh else [])
 
     def _load(self) -> Loaded:
         return self.content.loaded
@@ -108,8 +136,9 @@ class CachedOptimization(Optimization):
         if entry is None:
             assert self._fresh is not None
             model, report = self._fresh
-            report.verification = self._job.verify(model, report)
-            return Result(model, report, self.content)
+            with watching(self._loaded.files):
+                report.verification = self._job.verify(model, report)
+            return Result(model, report, self._loaded)
         packed = graphs.model_in(entry, self.content)
         if self._fresh is None:
             result = Result(packed, self.report_in(entry.facts["report"]), self.content)
@@ -123,7 +152,8 @@ class CachedOptimization(Optimization):
     def _make_graph(self) -> Draft | None:
         from fnopt.model.packing import pack
 
-        model, report = self._fresh = self._job.transform()
+        with watching(self._loaded.files):  # or those who wait for this key would be told that the pass fails
+            model, report = self._fresh = self._job.transform()
         if not self.may_store():
             return None
         with self.store.forgiving(), collection_paused():
@@ -145,7 +175,8 @@ class CachedOptimization(Optimization):
 
         def verify() -> Draft | None:
             try:
-                made.append(verification := self._job.verify(result.glimpse(), result.report))
+                with watching(self.files):
+                    made.append(verification := self._job.verify(result.glimpse(), result.report))
             except VerificationError as error:
                 if error.verification.outcome == "mismatch":
                     self.store.delete(self.key)
@@ -157,8 +188,17 @@ class CachedOptimization(Optimization):
             if entry and not made:
                 return dataclasses.replace(Verification(**entry.facts), seconds=0, cached=True)
         else:
+            self.store.note(f"the verdict has no key: {self.keys.why_no_verdict}")
             verify()
         return made[0]
 
     def may_store(self) -> bool:
-        return self.keys.is_current() and self.content.is_what_was_loaded()
+        """Whether the key still covers all that the job has used. If not, the report is told why."""
+        try:
+            self.keys.require_current()
+        except UnknownIdentityError as error:
+            self.store.note(str(error))
+            return False
+        if not (is_covered := self.content.is_what_was_loaded()):
+            self.store.note("the key cannot cover the external data of ONNX text, sparse tensors or training info")
+        return is_covered

@@ -56,6 +56,8 @@ class Report:
     """Why the model is not optimized, under `on_error="keep"`."""
     saved: Saved | None = None
     """The files of the latest save."""
+    cache_notes: list[str] = field(default_factory=list)
+    """Why the job, or a part of it, went without the cache. It is empty if the cache was used throughout."""
 
     def to_dict(self) -> dict[str, Any]:
         """In the types that JSON has."""
@@ -67,7 +69,7 @@ class Report:
         """What holds for any later job too. A cache may be shared, so it gets no path."""
         verification = self.verification and dataclasses.replace(self.verification, seconds=0, cached=True)
         timeless = dataclasses.replace(self, source="", pass_seconds=0, seconds=0, saved=None, cached=True)
-        return dataclasses.replace(timeless, verification=verification).to_dict()
+        return dataclasses.replace(timeless, verification=verification, cache_notes=[]).to_dict()
 
     @classmethod
     def from_entry(cls, plain: dict[str, Any], source: str, source_bytes: int | None) -> Report:

@@ -13,6 +13,7 @@ import xxhash
 from fnopt.cache.entries import Draft, Entry
 from fnopt.cache.keys import key_of
 from fnopt.cache.store import Store
+from fnopt.errors import summary
 from fnopt.model.sources import SourceFile, Stored
 from fnopt.model.stream import Payload
 from fnopt.runtime.sessions import Session, Sessions
@@ -56,7 +57,8 @@ class CachedSessions(Sessions):
             return None
         try:
             model, data = map(SourceFile, self.export(fragment, folder))
-        except Exception:  # opening it in the ordinary way then succeeds, or gives the real error
+        except Exception as error:  # opening it in the ordinary way then succeeds, or gives the real error
+            self._store.note(f"ONNX Runtime cannot save a session: {summary(error)}")
             return None
         pieces = [Payload(Stored(file, 0, file.size), _UINT8, [file.size], file.size) for file in (data, model)]
         return Draft({"data": data.size, "model": model.size}, pieces)
@@ -68,7 +70,8 @@ class CachedSessions(Sessions):
         try:
             data = entry.body.view(0, data_size)
             session = self.reopen(bytes(entry.body.read(data_size, model_size)), data, is_alone=is_alone)
-        except Exception:  # ONNX Runtime cannot read back all that it writes
+        except Exception as error:
+            self._store.note(f"ONNX Runtime cannot read back a session that it saved: {summary(error)}")
             return None
         if isinstance(data.obj, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
             data.obj.madvise(mmap.MADV_DONTNEED)  # the weights that it has packed for itself are not read again
