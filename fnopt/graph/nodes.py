@@ -13,6 +13,8 @@ from fnopt.graph.dims import Shape, static
 from fnopt.kernels.signature import Signature
 from fnopt.model.weights import LARGE, Array
 
+CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+
 
 @final
 class Value:
@@ -214,8 +216,7 @@ class Node:
         """Its inputs, and all that the nodes of its subgraphs read."""
         if not self.bodies:
             return iter(self.inputs)
-        inner = (node for body in self.subgraphs() for node in (*body.nodes, body.result) if node.alive)
-        return itertools.chain(self.inputs, *(node.reads() for node in inner))
+        return itertools.chain(self.inputs, *(body.reads() for body in self.subgraphs()))
 
 
 class Graph:
@@ -239,16 +240,31 @@ class Graph:
     def outputs(self) -> list[Value]:
         return self.result.inputs[: self.output_count]
 
+    def sealed_scope(self) -> Graph | None:
+        """The innermost subgraph of an unknown operator that this graph is, or lies within.
+
+        Such an operator may find its subgraph's inputs and outputs by name, and may hide the outer graph from it.
+        """
+        graph: Graph | None = self
+        while graph is not None and graph.owner is not None:
+            if graph.owner.domain or graph.owner.op_type not in CONTROL_FLOW:
+                return graph
+            graph = graph.parent
+        return None
+
     def encloses(self, other: Graph | None) -> bool:
         """Whether `other` is this graph or lies within it."""
         while other is not None and other is not self:
             other = other.parent
         return other is self
 
+    def reads(self) -> Iterator[Value]:
+        """All that its nodes and its outputs read, in subgraphs too."""
+        return (value for node in (*self.nodes, self.result) if node.alive for value in node.reads())
+
     def captures(self) -> list[Value]:
         """What its nodes read from the graphs around it, constants aside."""
-        read = (value for node in (*self.nodes, self.result) if node.alive for value in node.reads())
-        homes = {value: value.producer.graph if value.producer else value.graph for value in read}
+        homes = {value: value.producer.graph if value.producer else value.graph for value in self.reads()}
         return [value for value, home in homes.items() if home is not None and not self.encloses(home)]
 
     def sort(self) -> list[Node]:

@@ -138,7 +138,8 @@ class Unit:
             for attribute in attributes
             if attribute.type in _SUBGRAPH and not attribute.is_ref()
         }
-        while inputs and inputs[-1] is ABSENT and is_plain:
+        least = 2 if source.op_type == "Loop" else 0  # its first two inputs are optional, but must be listed
+        while len(inputs) > least and inputs[-1] is ABSENT and is_plain:
             inputs.pop()
         outputs = list(source.outputs)
         while outputs and not outputs[-1].name:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from fnopt.errors import ModelError, summary
 from fnopt.model import framing, stowage
-from fnopt.model.external import belongs_outside
+from fnopt.model.external import tensors_for_data_file
 from fnopt.model.save import Packed
 from fnopt.model.skeleton import Skeleton, make_inline
 from fnopt.model.stream import Payload
@@ -39,15 +39,7 @@ def pack_skeleton(skeleton: Skeleton) -> Packed:
         if weight := skeleton.weight(tensor):
             tensor.external_data[0].value = str(len(weights))
             weights.append(Payload(weight.data, int(weight.dtype), weight.dims, weight.nbytes))
-    # Runtimes look for external data only in initializers and Constant nodes.
-    candidates = [tensor for graph in parts.graphs for tensor in graph.initializer]
-    candidates += (attribute.t for attribute in parts.attributes if attribute.name == "value")
-    outside = [
-        int(tensor.external_data[0].value)
-        for tensor in candidates
-        if tensor.data_location == onnx.TensorProto.EXTERNAL
-        and belongs_outside(ir.DataType(tensor.data_type), tensor.dims)
-    ]
+    outside = [int(tensor.external_data[0].value) for tensor in tensors_for_data_file(parts)]
     return Packed(skeleton.proto.SerializeToString(), weights, outside)
 
 

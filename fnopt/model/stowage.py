@@ -5,6 +5,7 @@
 | Fields of a newer ONNX, and training info | An entry in the metadata of the same object |
 | A map type | An opaque type |
 | A sparse tensor | A dense `Weight` over `Sparse` data |
+| An initializer that is listed twice | One initializer, which is saved once |
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
+import xxhash
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -34,6 +36,7 @@ def stow(skeleton: Skeleton, parts: Parts) -> None:
         for sparse in graph.sparse_initializer:
             _stow_sparse(skeleton, sparse, graph.initializer.add())
         graph.ClearField("sparse_initializer")
+        _drop_repeated_initializers(skeleton, graph)
         for value in (*graph.input, *graph.output, *graph.value_info):
             _stow_map(value.type)
     for function in parts.functions:
@@ -93,6 +96,31 @@ def messages(message: Message) -> Iterator[Any]:
         if descriptor.message_type:
             for inner in [content] if isinstance(content, Message) else content:
                 yield from messages(inner)
+
+
+def _drop_repeated_initializers(skeleton: Skeleton, graph: onnx.GraphProto) -> None:
+    """Some tools list an initializer twice, and runtimes put up with that."""
+    first: dict[str, onnx.TensorProto] = {}
+    repeated = [
+        (index, tensor)
+        for index, tensor in enumerate(graph.initializer)
+        if first.setdefault(tensor.name, tensor) is not tensor
+    ]
+    for index, tensor in reversed(repeated):
+        if _content(skeleton, tensor) != _content(skeleton, first[tensor.name]):
+            raise ModelError(f"the initializer {tensor.name!r} is listed twice, with different contents")
+        del graph.initializer[index]
+
+
+def _content(skeleton: Skeleton, tensor: onnx.TensorProto) -> tuple[object, ...]:
+    """Equal for two tensors of one type, shape and data, wherever the data is stored."""
+    digest = xxhash.xxh3_128()
+    if weight := skeleton.weight(tensor):
+        for block in weight.blocks():
+            digest.update(block)
+    elif tensor.data_type != onnx.TensorProto.STRING:
+        digest.update(ir.serde.TensorProtoTensor(tensor).tobytes())
+    return tensor.data_type, tensor.dims[:], tensor.string_data[:], digest.digest()
 
 
 def _stow_attribute(skeleton: Skeleton, attribute: onnx.AttributeProto) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+from collections import Counter
 
 import onnx
 
@@ -37,7 +38,9 @@ def _check_body(body: Body, nested: bool, unsorted: list[Body]) -> dict[str, str
         groups, results = [list(body.input)], list(body.output)
     for group in groups:
         if "" in group or len(set(group)) < len(group):
-            raise ModelError(f"the inputs and the initializers of {body.name!r} each need a name of their own")
+            name = "" if "" in group else Counter(group).most_common(1)[0][0]
+            fault = f"{name!r} is listed twice" if name else "one has none"
+            raise ModelError(f"the inputs and the initializers of {body.name!r} each need a name of their own: {fault}")
     defined = {""}.union(*groups)
     needed: dict[str, str] = {}
     reads = []

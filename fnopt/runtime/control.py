@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fnopt.graph.nodes import Node, Value
+from fnopt.graph.nodes import CONTROL_FLOW, Node, Value
 from fnopt.kernels.table import Kernel
 
-CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+__all__ = ["CONTROL_FLOW", "control_kernel"]
 
 _Bodies = Mapping[str, Callable[..., list[Any]]]
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
 from fnopt.graph.names import Names
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.model.external import belongs_outside
+from fnopt.model.external import READ_BY_INFERENCE, belongs_outside
 from fnopt.model.lists import write_attribute
+from fnopt.model.stowage import declared_type
 from fnopt.model.weights import Array
 from fnopt.runtime.store import file_content
 
@@ -29,7 +30,8 @@ class Fragment:
         """With `interface`, the inputs and then the outputs are as those values declare them, defaults included."""
         self.weights: dict[str, Value] = {}
         self._names: dict[Value, str] = {ABSENT: ""}
-        self._unique = Names(value.name for value in interface).claim
+        self._sealed_names = {value.name for value in _sealed_interfaces(nodes)}
+        self._unique = Names([*(value.name for value in interface), *self._sealed_names]).claim
         self._domains = {""}
         self._size_names: dict[object, str] = {}
         self.proto = onnx.ModelProto()
@@ -78,6 +80,8 @@ class Fragment:
                 copies.append((value, name))
             graph.output.append(self._declare(value, name, with_shape=False))
         for node in nodes:
+            if node.bodies and self._sealed_names:
+                self._reveal_captures(graph, node)
             self._write_node(graph.node.add(), node)
         for value, name in copies:
             graph.node.add(op_type="Identity", input=[self._name(value)], output=[name])
@@ -90,8 +94,32 @@ class Fragment:
         for attribute in node.attributes:
             if attribute.name not in node.bodies:
                 write_attribute(proto.attribute.add(), attribute)
-        for name, (body,) in node.bodies.items():
-            self._write_body(proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, body)
+        lists = {attribute.name for attribute in node.attributes if attribute.type == ir.AttributeType.GRAPHS}
+        for name, bodies in node.bodies.items():
+            kind = onnx.AttributeProto.GRAPHS if name in lists else onnx.AttributeProto.GRAPH
+            holder = proto.attribute.add(name=name, type=kind)
+            for body in bodies:
+                write = self._write_sealed_body if body.sealed_scope() is body else self._write_body
+                write(holder.graphs.add() if name in lists else holder.g, body)
+
+    def _reveal_captures(self, graph: onnx.GraphProto, node: Node) -> None:
+        """Copy each outer value that a subgraph of `node` reads, if a name that must stay might hide it there."""
+        for value in dict.fromkeys(value for body in node.subgraphs() for value in body.captures()):
+            if (name := self._name(value)) in self._sealed_names:
+                self._names[value] = self._unique(name)
+                graph.node.add(op_type="Identity", input=[name], output=[self._names[value]])
+
+    def _write_sealed_body(self, proto: onnx.GraphProto, body: Graph) -> None:
+        """An unknown operator gets its subgraph's inputs and outputs as they were declared."""
+        source = body.origin
+        assert source is not None
+        proto.name = source.name or "body"
+        self._names |= {value: value.name or "" for value in body.inputs}
+        self._write(proto, body.sort(), body.inputs, body.outputs, [value.name or "" for value in source.outputs])
+        declared = (*(value.origin for value in body.inputs), *source.outputs)
+        for written, value in zip((*proto.input, *proto.output), declared, strict=True):
+            if value is not None and value.type is not None:
+                written.type.CopyFrom(declared_type(value))
 
     def _write_body(self, proto: onnx.GraphProto, body: Graph) -> None:
         proto.name = "body"
@@ -113,7 +141,7 @@ class Fragment:
 
     def _add_initializer(self, value: Value, tensor: ir.TensorProtocol) -> None:
         proto, dims = self._main.initializer.add(), tensor.shape.numpy()
-        if tensor.dtype == ir.DataType.STRING or not belongs_outside(tensor.dtype, dims):
+        if tensor.dtype == ir.DataType.STRING or not belongs_outside(tensor.dtype, dims) or _is_inferred_from(value):
             ir.serde.serialize_tensor_into(proto, tensor)
         else:
             file = f"weight{len(self.weights)}"
@@ -135,6 +163,26 @@ class Fragment:
 
     def _size_name(self, dim: object) -> str:
         return self._size_names.setdefault(dim, f"size{len(self._size_names)}")
+
+
+def _sealed_interfaces(nodes: Iterable[Node]) -> Iterator[ir.Value]:
+    """The inputs and outputs of the subgraphs of unknown operators, at any depth."""
+    for body in (body for node in nodes if node.bodies and node.alive for body in node.subgraphs()):
+        if body.origin is not None and body.sealed_scope() is body:
+            yield from (*body.origin.inputs, *body.origin.outputs)
+        yield from _sealed_interfaces(body.nodes)
+
+
+def _is_inferred_from(constant: Value) -> bool:
+    """Whether shape inference reads it, maybe once the runtime has removed the Identity nodes in between."""
+    values = [constant]
+    for value in values:
+        for reader, index in value.uses:
+            if READ_BY_INFERENCE.get(reader.op_type) == index:
+                return True
+            if reader.op_type == "Identity":
+                values += reader.outputs
+    return False
 
 
 def free_values(nodes: Sequence[Node]) -> list[Value]:

@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import listing
+from fnopt.graph.nodes import CONTROL_FLOW
 from fnopt.graph.unpack import bind_attributes, constant_tensor, graphs_in
 from fnopt.model.lists import attribute_key, write_attribute
 from fnopt.runtime.schemas import ElementType, TypeConstraints, type_constraints
@@ -101,7 +102,7 @@ class _Derivation:
             return inputs[:1]
         opset = scope.opsets.get(node.domain, 0)
         if bodies := [body for each in attributes if each.type in _SUBGRAPH and each.value for body in graphs_in(each)]:
-            if op in ("If", "Loop", "Scan", "SequenceMap"):
+            if op in CONTROL_FLOW:
                 return self._control_flow(op, opset, bodies, inputs, scope)
             for body in bodies:  # what an unknown operator hands its subgraph, only the subgraph says
                 self.graph(body, [_declared(value) for value in body.inputs], scope)

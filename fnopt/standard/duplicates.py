@@ -18,10 +18,10 @@ _SAMPLE = 256
 
 
 def duplicate_weights(graph: Graph) -> dict[Value, Value]:
-    """For each repeated constant, the first one like it."""
-    read = dict.fromkeys(value for node in graph.walk() for value in node.inputs if value.tensor is not None)
+    """For each repeated constant, the first one like it. An unknown operator's subgraph keeps its own."""
+    read = {value: node.graph for node in graph.walk() for value in node.inputs if value.tensor is not None}
     groups = [[value for value in read if value.dtype != ir.DataType.STRING]]
-    for key in (lambda value: (value.dtype, value.shape), _sample, _digest):
+    for key in (lambda value: (value.dtype, value.shape, read[value].sealed_scope()), _sample, _digest):
         groups = [alike for group in groups for alike in _group(group, key) if alike[0].nbytes >= LARGE]
     return {value: first for first, *others in groups for value in others}
 

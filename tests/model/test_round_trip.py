@@ -140,3 +140,18 @@ def test_each_kind_of_argument_gives_the_same(tmp_path):
     arguments = [str(path), path, weighted(), weighted().SerializeToString(), ir.from_proto(weighted()), ir.load(path)]
     results = [fnopt.optimize(argument).to_proto() for argument in arguments]
     assert all(result == results[0] for result in results)
+
+
+@pytest.mark.parametrize("length", [2, 2000])
+def test_an_initializer_that_is_listed_twice_must_be_the_same(length):
+    def listed_twice(second):
+        model = parse(f"(float[{length}] x) => (float[{length}] y) {{ y = Mul(x, w) }}", w=first)
+        model.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, second.shape, second))
+        return model
+
+    first = np.arange(length, dtype=np.float32)
+    (kept,) = fnopt.optimize(listed_twice(first)).to_proto().graph.initializer
+    np.testing.assert_array_equal(onnx.numpy_helper.to_array(kept), first)
+    for other in (first[::-1], first[None]):
+        with pytest.raises(fnopt.ModelError, match="the initializer 'w' is listed twice, with different contents"):
+            fnopt.optimize(listed_twice(other))

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 import fnopt
 from tests.model.files import contents, weighted, write
-from tests.support import FNOPT, assert_same_results, cli, parse, run
+from tests.support import FNOPT, assert_close, assert_same_results, cli, no_pass, parse, run
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs resource limits and signals")
 
@@ -182,3 +183,40 @@ def test_a_model_over_two_gigabytes_passes_through_in_little_memory(over_two_gig
     ]
     assert int(subprocess.check_output(command)) < 150_000
     np.testing.assert_array_equal(run(target, {"i": np.array([-1])})[0], np.full((1, 1000), 111))
+
+
+PIECES = "s = SplitToSequence(x, {})  y = ConcatFromSequence<axis=0, new_axis=1>(s)"
+READ_BY_INFERENCE = {
+    "int32 lengths": (f"{{ {PIECES.format('k')} }}", 18, np.full(300, 4, np.int32)),
+    "through a copy": (f"{{ n = Identity(k)  {PIECES.format('n')} }}", 18, np.full(300, 4)),
+    "indices": ("<int64[1] d = {3}, float[2] v = {0, 1}> { y = OneHot(k, d, v) }", 9, np.eye(30, dtype=np.int64)),
+    "indices through a copy": (
+        "<int64[1] d = {3}, float[2] v = {0, 1}> { n = Identity(k)  y = OneHot(n, d, v) }",
+        9,
+        np.eye(30, dtype=np.int64),
+    ),
+    "indices in a function": (
+        """<int64[1] d = {3}, float[2] v = {0, 1}> { y = local.F(k, d, v) }
+        <domain: "local", opset_import: ["" : 9]> F (a, b, c) => (r) { r = OneHot(a, b, c) }""",
+        9,
+        np.eye(30, dtype=np.int64),
+    ),
+    "a table": ("{ i = Shape(x)  t = Gather(k, i)  y = Cast<to=1>(t) }", 18, np.arange(20_000)),
+}
+
+
+@pytest.mark.parametrize("name", READ_BY_INFERENCE)
+def test_a_constant_that_shape_inference_reads_stays_in_the_model_file(tmp_path, name):
+    body, opset, constant = READ_BY_INFERENCE[name]
+    model = parse(f"(float[N] x) => (float[] y) {body}", opset, k=constant, w=(1200,))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [1200]))
+    feed = {"x": np.arange(1200, dtype=np.float32)}
+    saved = fnopt.optimize(model, registry=no_pass()).save(tmp_path / "o.onnx", external_data=True)
+    written = onnx.load(saved.path, load_external_data=False)
+    assert [tensor.name for tensor in written.graph.initializer if tensor.external_data] == ["w"]
+    onnx.shape_inference.infer_shapes(written, strict_mode=True, data_prop=True)
+    assert_close(ort.InferenceSession(saved.path).run(None, feed), run(model, feed))
+    for _ in range(2):  # the second time from the cache
+        executable = fnopt.compile(saved.path, registry=no_pass())
+        assert {place.where for place in executable.placement} == {"onnxruntime"}
+        assert_close(executable.run(None, feed), run(model, feed))

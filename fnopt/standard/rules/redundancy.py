@@ -60,6 +60,7 @@ def merge_common_subexpressions(node: Node, rewriter: Rewriter) -> list[Value] |
     inputs = tuple(node.inputs)
     key = node.op, frozenset(inputs) if node.op in COMMUTATIVE else inputs
     graph: Graph | None = node.graph
+    sealed = node.graph.sealed_scope() if node.graph.owner else None
     while graph is not None:
         twins = rewriter.memo.get((graph, key))
         if twins is not None and (twins.get(None) is not node or graph is not node.graph):
@@ -67,7 +68,7 @@ def merge_common_subexpressions(node: Node, rewriter: Rewriter) -> list[Value] |
             if twin is not None and _can_stand_in(twin, node, rewriter):
                 twin.position = min(twin.position, node.position)
                 return twin.outputs
-        graph = graph.parent
+        graph = None if graph is sealed else graph.parent
     twins = rewriter.memo.setdefault((node.graph, key), {None: node})
     if twins.get(None) is not node:
         twins[operation_key(node)] = node

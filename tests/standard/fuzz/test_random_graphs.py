@@ -3,6 +3,7 @@
 import random
 
 import onnx
+import onnxruntime as ort
 from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
@@ -14,10 +15,10 @@ from tests.standard.fuzz.graphs import random_graph
 from tests.support import assert_close, optimize_unverified, session
 
 
-def accepted_feeds(builder, model):
+def accepted_feeds(builder, model, open_session=session):
     """By index, with their results."""
     try:
-        original = session(model)
+        original = open_session(model)
     except Exception:  # its shape inference refuses some graphs whose nodes all run
         return {}
     accepted = {}
@@ -30,6 +31,13 @@ def accepted_feeds(builder, model):
     return accepted
 
 
+def session_that_reuses_memory(model):
+    """It takes dimensions of one name for equal, which on some feeds they are not."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level, options.intra_op_num_threads = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 1
+    return ort.InferenceSession(model.SerializeToString(), options)
+
+
 def check_results(builder, model, outputs, accepted):
     optimized = optimize_unverified(model).to_proto()
     onnx.checker.check_model(optimized)
@@ -40,6 +48,8 @@ def check_results(builder, model, outputs, accepted):
     for index, expected in accepted.items():
         for tensor, actual, wanted in zip(outputs, after.run(None, builder.feeds[index]), expected, strict=True):
             assert_close(actual, wanted, signed_zero=not tensor.rounded)
+    with_reuse = (accepted_feeds(builder, each, session_that_reuses_memory).keys() for each in (model, optimized))
+    assert next(with_reuse) <= next(with_reuse)
 
 
 def check_shapes(builder, model, accepted):
