@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from pathlib import Path
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -21,14 +20,14 @@ from fnopt.text import printable
 
 def optimize_all(
     sources: Sequence[str],
-    folder: Path | None,
+    folder: str | None,
     dask: str | None,
     lines: TextIO | None,
     shows_bar: bool,
     **keywords: Any,
 ) -> list[fnopt.BatchItem]:
     """A line for each model and a summary go to `lines`. Failures go to standard error."""
-    if folder is None or (folder.suffix.lower() == ".onnx" and not folder.is_dir()):
+    if folder is None or (folder.lower().endswith(".onnx") and not os.path.isdir(folder)):
         raise fnopt.UsageError("for several models, give -o FOLDER; for one, write: fnopt optimize SOURCE -o TARGET")
     start = time.perf_counter()
     with _cluster(dask) as executor, tqdm(unit="model", leave=False, disable=None if shows_bar else True) as bar:

@@ -11,6 +11,8 @@ import fnopt
 from fnopt.cli import options as shared
 from fnopt.cli import parsing, tables
 from fnopt.cli.terminal import Progress, echo_json, reporting_errors
+from fnopt.model.save import failing_to_write
+from fnopt.paths import names_a_folder
 
 
 class _Command(click.Command):
@@ -29,7 +31,7 @@ class _Command(click.Command):
     "-o",
     "--output",
     "target",
-    type=shared.PATH,
+    type=shared.SPELLED_PATH,
     help="The file or folder to write to.  [default: NAME.opt.onnx, beside SOURCE]",
 )
 @shared.fixing_shapes
@@ -74,7 +76,7 @@ class _Command(click.Command):
 @shared.printing
 def command(
     sources: tuple[str, ...],
-    target: Path | None,
+    target: str | None,
     outputs: list[str],
     pass_name: str | None,
     options: dict[str, Any],
@@ -106,6 +108,8 @@ def command(
             with Progress("Optimizing", wanted=not quiet) as progress:
                 path = _target_path(Path(sources[0]), target)
                 result = fnopt.optimize(sources[0], **keywords)
+                with failing_to_write(path):
+                    path.parent.mkdir(parents=True, exist_ok=True)
                 result.save(path, external_data=external_data, progress=progress.writing)
     if is_batch:
         if as_json:
@@ -119,14 +123,17 @@ def command(
         click.echo(tables.verdict(result.report.verification), err=True)
 
 
-def _target_path(source: Path, target: Path | None) -> Path:
-    """Checked before the work is done, rather than after."""
-    if target is None:
+def _target_path(source: Path, given: str | None) -> Path:
+    """Checked before the work is done, rather than after. Only a folder that is spelled as one may be new."""
+    if given is None:
         return source.parent / f"{source.stem}.opt.onnx"
-    if target.is_dir():
+    target = Path(given)
+    if target.is_dir() or names_a_folder(given):
+        if target.exists() and not target.is_dir():
+            raise fnopt.SaveError(f"{given}: it exists, and is not a folder")
         target /= source.name
-        if source.is_file() and target.exists() and target.samefile(source):
+        if source.is_file() and target.resolve().exists() and target.resolve().samefile(source):
             raise fnopt.UsageError(f"this would replace {source}; to do that, give -o the file's own name")
-    if not target.parent.is_dir():
+    elif not target.parent.is_dir():
         raise fnopt.SaveError(f"{target}: the folder {target.parent} does not exist")
     return target

@@ -11,11 +11,25 @@ import click
 
 import fnopt
 from fnopt.cli import parsing
+from fnopt.paths import names_a_folder
+from fnopt.text import printable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 PATH = click.Path(readable=False, path_type=Path)
 """Unchecked, so that what is wrong with a file is said in one way everywhere."""
+SPELLED_PATH = click.Path(readable=False)
+"""A string, which keeps its final slash."""
+
+
+class _FileToWrite(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if names_a_folder(value):
+            self.fail(f"{printable(str(value))} names a folder: give the name of a file", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+FILE_TO_WRITE = _FileToWrite(readable=False, path_type=Path)
 
 
 def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
@@ -90,8 +104,10 @@ exporting_metrics = _all_of(
         callback=parsing.parse_endpoint,
         help="Serve the metrics while it runs, on loopback unless an address is given.",
     ),
-    click.option("--metrics-file", type=PATH, metavar="FILE.prom", help="Add the metrics to the totals in this file."),
-    click.option("--push-gateway", metavar="URL", help="Push this machine's totals to a Pushgateway."),
+    click.option(
+        "--metrics-file", type=SPELLED_PATH, metavar="FILE.prom", help="Add the metrics to the totals in this file."
+    ),
+    click.option("--push-gateway", metavar="URL", help="Push this user's totals on this machine to a Pushgateway."),
 )
 
 json_switch = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

@@ -28,7 +28,7 @@ _MOST_PROFILE_ROWS = 25
     metavar="[NAME=]FILE",
     help="An .npz file of inputs, or an .npy file for one.  [default: generated]",
 )
-@click.option("-o", "--output", type=options.PATH, metavar="FILE.npz", help="Save the outputs.")
+@click.option("-o", "--output", type=options.FILE_TO_WRITE, metavar="FILE.npz", help="Save the outputs.")
 @options.fixing_shapes
 @options.targeting
 @options.choosing_the_pass
@@ -36,7 +36,7 @@ _MOST_PROFILE_ROWS = 25
 @options.cache_switch
 @click.option("--placement", is_flag=True, help="List the nodes that ONNX Runtime does not run, and why.")
 @click.option("--profile", is_flag=True, help="List the slowest nodes and sessions.")
-@click.option("--trace", type=options.PATH, metavar="FILE.json", help="Save the profile as a Chrome trace.")
+@click.option("--trace", type=options.FILE_TO_WRITE, metavar="FILE.json", help="Save the profile as a Chrome trace.")
 @options.exporting_metrics
 @options.printing
 def command(
@@ -61,7 +61,7 @@ def command(
                 raise fnopt.UsageError(f"{path} is the model, and would be replaced")
         given = _read_inputs(inputs)
         executable = fnopt.compile(model, feeds=given, **keywords)
-        feed = given or running.accepted_feed(executable)
+        feed = running.accepted_feed(executable) if given is None else given
         start = time.perf_counter()
         timed = executable.profile(feed)
         seconds = time.perf_counter() - start
@@ -72,7 +72,7 @@ def command(
             running.save_trace(trace, timed)
     outputs = [{"name": name, "dtype": array.dtype.name, "shape": list(array.shape)} for name, array in arrays.items()]
     if as_json:
-        report = {"outputs": outputs, "seconds": seconds, "inputs": "given" if given else "generated"}
+        report = {"outputs": outputs, "seconds": seconds, "inputs": "given" if inputs else "generated"}
         report |= {"placement": list(map(dataclasses.asdict, executable.placement))}
         report |= {"cache_notes": executable.report.cache_notes}
         report |= {"profile": list(map(dataclasses.asdict, timed.events))} if profile else {}
@@ -89,8 +89,8 @@ def command(
         click.echo("\n\n".join(sections))
         for line in tables.cache_notes(executable.report.cache_notes):
             click.echo(line)
-        inputs = "the given" if given else "generated"
-        click.echo(f"Ran in {seconds * 1e3:.2f} ms on {inputs} inputs. Nodes: {places or 'none'}.")
+        origin = "the given" if inputs else "generated"
+        click.echo(f"Ran in {seconds * 1e3:.2f} ms on {origin} inputs. Nodes: {places or 'none'}.")
 
 
 def _read_inputs(arguments: Sequence[str]) -> dict[str, Any] | None:
@@ -101,4 +101,4 @@ def _read_inputs(arguments: Sequence[str]) -> dict[str, Any] | None:
         for key, array in arrays.items():
             if feed.setdefault(key or name, array) is not array:
                 raise fnopt.UsageError(f"the input {key or name!r} is given twice; write NAME=FILE.npy for each input")
-    return feed or None
+    return feed if arguments else None

@@ -7,10 +7,12 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from fnopt.errors import SaveError
 from fnopt.model.memory import collection_paused
 from fnopt.model.save import Packed, Saved, failing_to_write, save
 from fnopt.model.sources import SourceFile
 from fnopt.model.stream import Progress
+from fnopt.paths import names_a_folder
 from fnopt.pipeline.report import Report
 
 if TYPE_CHECKING:
@@ -70,6 +72,8 @@ class Result:
         self, path: str | os.PathLike[str], *, external_data: bool | None = None, progress: Progress | None = None
     ) -> Saved:
         """Write the model atomically. By default the weights go where the source had them, inline or in a data file."""
+        if names_a_folder(path):
+            raise SaveError(f"{os.fspath(path)}: it names a folder, not a file")
         start, target = time.perf_counter(), Path(path)
         in_place = self._file is not None and self._file.is_at(target)
         with collection_paused():
