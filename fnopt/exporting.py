@@ -9,21 +9,21 @@ import os
 import socket
 import socketserver
 import urllib.parse
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import platformdirs
 import prometheus_client as prometheus
 from prometheus_client.exposition import basic_auth_handler
-from prometheus_client.parser import text_string_to_metric_families
 
-from fnopt import metrics, notices
+from fnopt import notices
 from fnopt.errors import MetricsWarning, summary
+from fnopt.paths import names_a_folder
+from fnopt.totals import Totals, TotalsFile, locked
 
-_PUSH_SECONDS, _LOCK_SECONDS = 5, 60
+_PUSH_SECONDS = 5
+_JOB = "fnopt"
 
 
 @contextlib.contextmanager
@@ -38,7 +38,7 @@ def export_metrics(
 
     A failure is a MetricsWarning, and never an error.
     """
-    before = _Samples.of_this_process()
+    before = Totals.of_this_process()
     with contextlib.ExitStack() as cleanup:
         if port is not None:
             with _forgiving(f"served on port {port}"):
@@ -47,10 +47,10 @@ def export_metrics(
         try:
             yield
         finally:
-            counted = _Samples.of_this_process().add(before, -1)
+            counted = Totals.of_this_process().add(before, -1)
             if file is not None:
-                with _forgiving(f"written to {file}"), _adding(counted, Path(file)):
-                    pass
+                with _forgiving(f"written to {file}"):
+                    _add_to_file(counted, file)
             if push_gateway is not None:
                 with _forgiving("pushed"):
                     _push(counted, push_gateway)
@@ -63,72 +63,58 @@ def _stop(server: socketserver.TCPServer) -> None:
     server.server_close()
 
 
-@dataclass
-class _Samples:
-    """Metrics that can be added up, and that prometheus-client can write as it would a registry."""
-
-    families: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """The help and the type, by name."""
-    values: dict[tuple[str, str, tuple[tuple[str, str], ...]], float] = field(default_factory=dict)
-    """By family, sample name and labels."""
-
-    @classmethod
-    def of(cls, families: Iterable[prometheus.Metric]) -> _Samples:
-        samples = cls()
-        for family in families:
-            samples.families[family.name] = family.documentation, family.type
-            for sample in family.samples:
-                if not sample.name.endswith("_created"):
-                    samples.values[family.name, sample.name, tuple(sorted(sample.labels.items()))] = sample.value
-        return samples
-
-    @classmethod
-    def of_this_process(cls) -> _Samples:
-        return cls.of(family for metric in metrics.ALL.values() for family in metric.collector.collect())
-
-    def add(self, other: _Samples, sign: int = 1) -> _Samples:
-        """A gauge is not added up: it keeps the later value that was set."""
-        self.families |= other.families
-        for key, value in other.values.items():
-            own = self.values.get(key, 0)
-            is_gauge = other.families[key[0]][1] == "gauge"
-            self.values[key] = ((value or own) if sign > 0 else own) if is_gauge else own + sign * value
-        return self
-
-    def collect(self) -> Iterable[prometheus.Metric]:
-        families = {name: prometheus.Metric(name, *description) for name, description in self.families.items()}
-        for (family, name, labels), value in self.values.items():
-            families[family].add_sample(name, dict(labels), value)
-        return families.values()
+def _add_to_file(counted: Totals, path: str | os.PathLike[str]) -> None:
+    if names_a_folder(path):
+        raise IsADirectoryError("it names a folder, not a file")
+    with locked(Path(path)) as file:
+        file.totals.add(counted)
+        file.save()
 
 
-@contextlib.contextmanager
-def _adding(counted: _Samples, path: Path) -> Iterator[Any]:
-    """Yields the new totals, while no other run can change them. A file that holds anything else is left alone."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"the folder {path.parent} does not exist")
-    with filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=_LOCK_SECONDS):
-        try:
-            earlier = _Samples.of(text_string_to_metric_families(path.read_text("utf-8-sig") if path.exists() else ""))
-        except (ValueError, IndexError):
-            raise ValueError("it holds something else than metrics") from None
-        totals: Any = earlier.add(counted)
-        prometheus.write_to_textfile(str(path), totals)
-        yield totals
+def _push(counted: Totals, url: str) -> None:
+    """A push replaces the one before, so the totals are kept in a file. After a failure, the next push catches up.
 
-
-def _push(counted: _Samples, url: str) -> None:
-    """A push replaces the one before, so this machine keeps its totals. After a failure, the next push catches up."""
+    Each such file has a group of its own at the gateway: there is one for each host, user and state folder.
+    """
     parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
     gateway = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    login = {
+    login: dict[str, Any] = {
         name: urllib.parse.unquote(getattr(parts, name) or "") if parts.username else None
         for name in ("username", "password")
     }
+    options: dict[str, Any] = {"timeout": _PUSH_SECONDS, "handler": functools.partial(basic_auth_handler, **login)}
     folder = platformdirs.user_state_path("fnopt", appauthor=False, ensure_exists=True)
-    with _adding(counted, folder / f"pushed-{hashlib.sha256(gateway.encode()).hexdigest()[:16]}.prom") as totals:
-        handler = functools.partial(basic_auth_handler, **login)  # type: ignore[arg-type]
-        prometheus.push_to_gateway(gateway, "fnopt", totals, {"instance": socket.gethostname()}, _PUSH_SECONDS, handler)
+    host, user = socket.gethostname(), os.getuid() if hasattr(os, "getuid") else ""
+    group = {"instance": host, "account": _digest(f"{user} {folder.resolve()}")}
+    path = folder / f"pushed-{_digest(gateway)}-{_digest(host)}-{group['account']}.prom"
+    # Version 0.1.0 kept one file for all hosts, and pushed it to a group that all the users of a host shared.
+    shared, has_left_shared_group = folder / f"pushed-{_digest(gateway)}.prom", path.with_suffix(".moved")
+    with locked(path) as file:
+        file.totals.add(counted)
+        file.save()
+        if shared.exists() and _take_over(shared, file):
+            has_left_shared_group.unlink(missing_ok=True)
+        totals: Any = file.totals
+        prometheus.push_to_gateway(gateway, _JOB, totals, group, **options)
+        if shared.exists() and not has_left_shared_group.exists():  # or its totals would be counted twice
+            prometheus.delete_from_gateway(gateway, _JOB, {"instance": host}, **options)
+            has_left_shared_group.touch()
+
+
+def _take_over(path: Path, heir: TotalsFile) -> bool:
+    """Move the totals in `path`, if it has any. It stays, empty, so that other hosts learn to delete their groups."""
+    with locked(path) as file:
+        if not file.totals:
+            return False
+        heir.totals = file.totals.add(heir.totals)
+        heir.save()
+        file.totals = Totals()
+        file.save()
+    return True
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 @contextlib.contextmanager

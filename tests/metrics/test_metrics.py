@@ -94,17 +94,18 @@ def test_a_failed_job_is_counted_and_no_label_has_a_path(tmp_path, plugin_site, 
     assert "secret" not in path.read_text()
 
 
-@pytest.mark.parametrize("trouble", ["port", "folder", "model", "notes"])
+@pytest.mark.parametrize("trouble", ["port", "folder", "slash", "model", "notes"])
 def test_a_metrics_failure_warns_and_costs_nothing(tmp_path, trouble):
     source = write(tmp_path / "m.onnx")
     (tmp_path / "notes.txt").write_text("buy milk\n")
     before = source.read_bytes(), "buy milk\n"
     with socket.create_server(("127.0.0.1", 0)) as taken:
         files = {"folder": tmp_path / "absent/m.prom", "model": source, "notes": tmp_path / "notes.txt"}
+        files["slash"] = f"{tmp_path}/new/"
         flags = ["--metrics-file", files[trouble]] if trouble in files else ["--metrics-port", taken.getsockname()[1]]
         done = cli("optimize", source, *flags)
     assert (done.returncode, done.stderr.count("Warning: the metrics could not be")) == (0, 1)
-    assert (tmp_path / "m.opt.onnx").exists()
+    assert ((tmp_path / "m.opt.onnx").exists(), (tmp_path / "new").exists()) == (True, False)
     assert (source.read_bytes(), (tmp_path / "notes.txt").read_text()) == before
 
 

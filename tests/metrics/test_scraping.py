@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+import fnopt
+from fnopt import metrics
 from tests.metrics.servers import fetch, free_address, program, prometheus, serving
 from tests.model.files import weighted, write
 from tests.support import FNOPT, cli, install, wait_until
@@ -121,6 +123,36 @@ def test_pushes_add_up_and_catch_up_after_a_failure(tmp_path):
         assert (
             query(f'fnopt_batch_models_total{{job="fnopt", instance="{socket.gethostname()}", outcome="success"}}') == 6
         )
+
+
+OTHERS = """# Written by the backup script.
+# HELP backup_last_created When it ran.
+# TYPE backup_last_created gauge
+backup_last_created 1.7e9
+# TYPE jobs_done counter
+jobs_done{queue="a b"} 5
+# TYPE wait_seconds summary
+wait_seconds{quantile="0.5"} 2
+wait_seconds_sum 9
+wait_seconds_count 4
+fnopt_deployments 18446744073709551615
+"""
+
+
+def test_node_exporter_shows_the_other_programs_metrics_as_they_were(tmp_path):
+    (tmp_path / "text").mkdir()
+    (path := tmp_path / "text/all.prom").write_text(OTHERS.rstrip())
+    path.chmod(0o640)
+    for _ in range(2):
+        with fnopt.export_metrics(file=path):
+            metrics.BATCH_MODELS.add(2, "success")
+    assert (path.read_text().endswith(f"\n{OTHERS}"), path.stat().st_mode & 0o777) == (True, 0o640)
+    address = free_address()
+    exporter = [program("prometheus-node-exporter"), f"--web.listen-address={address}", "--collector.disable-defaults"]
+    with serving([*exporter, "--collector.textfile", "--collector.textfile.directory=text"], address, "/metrics"):
+        lines = fetch(address, "/metrics").splitlines()
+    expected = ['jobs_done{queue="a b"} 5', "backup_last_created 1.7e+09", "node_textfile_scrape_error 0"]
+    assert {*expected, 'fnopt_batch_models_total{outcome="success"} 4'} <= set(lines)
 
 
 def test_the_alert_rules_fire_when_they_should():
