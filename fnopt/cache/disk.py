@@ -71,6 +71,8 @@ class DiskCache(Cache):
         try:
             draft.touch(0o600, exist_ok=False)
             write(draft)
+            if (size := _footprint(draft)) > self.capacity:  # making room would empty the cache, and still not do
+                raise OSError(f"an entry of {size:,} bytes is over its size of {self.capacity:,}")
             _mark_as_used(draft)
             with self._accounting():
                 # The total goes up first. After a kill it is then too high, which the next eviction mends.
@@ -142,7 +144,7 @@ class DiskCache(Cache):
         total = before = sum(size for _, size, _ in entries)
         extra, count = len(entries) // _EVICTED_AHEAD if ahead and total > capacity else 0, 0
         for _, size, path in entries:
-            if total <= capacity and (extra := extra - 1) < 0:
+            if total <= capacity and ((extra := extra - 1) < 0 or path == entries[-1][2]):  # the newest has just come
                 break
             with contextlib.suppress(PermissionError):  # Windows keeps a file that is in use
                 Path(path).unlink(missing_ok=True)

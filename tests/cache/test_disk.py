@@ -120,3 +120,14 @@ def test_the_commands_remove_only_what_the_cache_wrote(fnopt_cache):
     assert (held(fnopt_cache), abandoned.exists(), young.exists()) == ([1, 2], False, True)
     assert json.loads(cli("cache", "clear", "--json").stdout) == {"removed": {"entries": 2, "bytes": 8192}}
     assert (held(fnopt_cache), [path.read_text() for path in foreign]) == ([], ["mine"] * 3)
+
+
+def test_an_entry_that_is_too_large_evicts_nothing_and_one_that_just_fits_stays(tmp_path):
+    cache = fnopt.DiskCache(tmp_path, 50 * 4096)
+    for number in range(45):
+        cache.put(f"{number:032x}", lambda path: path.write_bytes(b"small"))
+    with pytest.raises(OSError, match="over its size"):
+        cache.put("f" * 32, lambda path: path.write_bytes(bytes(cache.capacity + 1)))
+    assert cache.usage().entries == 45
+    cache.put("f" * 32, lambda path: path.write_bytes(bytes(cache.capacity)))
+    assert cache.get("f" * 32)
