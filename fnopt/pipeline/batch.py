@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import queue
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -143,32 +144,50 @@ def _outcomes(
     def submit(where: Executor, source: Path, job: _Job) -> Future[_Outcome]:
         try:
             return where.submit(job.run, source.absolute(), targets[source].absolute())
-        except BrokenExecutor as error:
+        except Exception as error:  # it is broken, shut down, or has lost its cluster
             failed: Future[_Outcome] = Future()
             failed.set_exception(error)
             return failed
 
-    def failure(error: BaseException) -> _Outcome:
-        return _Outcome(error=error if isinstance(error, Error) else WorkerError(summary(error)))
-
     futures: dict[Future[_Outcome], Path] = {}
+    finished: queue.SimpleQueue[Future[_Outcome]] = queue.SimpleQueue()
     lost: dict[Path, BaseException] = {}
     try:
         futures.update((submit(executor, source, job), source) for source in targets)
-        for future in as_completed(futures):
-            error = future.exception()
-            if error is None or isinstance(executor, Workers):
-                yield futures[future], failure(error) if error else future.result()
+        for future in futures:
+            future.add_done_callback(finished.put)  # as_completed would wait for ever for one that was cancelled
+        for future in (finished.get() for _ in futures):
+            if future.cancelled() or (error := future.exception()) is None or isinstance(executor, Workers):
+                yield futures[future], _outcome_of(future)
             else:
                 lost[futures[future]] = error
+        is_given_up = any(future.cancelled() for future in futures)
     finally:
         for future in futures:
             future.cancel()
     with Workers(1) as spare:
         for source, cause in lost.items():
+            if is_given_up:
+                yield source, _failure(cause)
+                continue
             where = spare if isinstance(cause, BrokenExecutor) else executor
             future = submit(where, source, dataclasses.replace(job, token=uuid.uuid4().hex))
-            yield source, failure(error) if (error := future.exception()) else future.result()
+            yield source, _outcome_of(future)
+            is_given_up = future.cancelled()
+
+
+def _outcome_of(future: Future[_Outcome]) -> _Outcome:
+    try:
+        error = future.exception()
+    except CancelledError:
+        error = WorkerError(
+            "the executor cancelled it, as happens when the connection to a cluster's scheduler is lost"
+        )
+    return _failure(error) if error else future.result()
+
+
+def _failure(error: BaseException) -> _Outcome:
+    return _Outcome(error=error if isinstance(error, Error) else WorkerError(summary(error)))
 
 
 def _usable_cpus() -> int:

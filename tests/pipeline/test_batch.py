@@ -7,6 +7,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import distributed
@@ -16,6 +18,7 @@ import pytest
 
 import fnopt
 from fnopt.registry import registry_of
+from tests.metrics.servers import free_address
 from tests.model.files import weighted, write
 from tests.support import FNOPT, assert_same_results, cli, install, metric, wait_until
 
@@ -141,6 +144,52 @@ def test_the_command_runs_on_dask_with_the_callers_cache(tmp_path):
         done = cli("optimize", "models", "-o", "out", "--dask", address, "--metrics-file", "m.prom", env=environment)
     assert (done.returncode, fnopt.DiskCache(tmp_path / "shared").usage().entries) == (0, 8)
     assert 'fnopt_pass_runs_total{outcome="success",pass_name="standard"} 4.0' in (tmp_path / "m.prom").read_text()
+
+
+def test_losing_the_scheduler_keeps_the_finished_items(tmp_path):
+    def wait_unless_first(model):
+        while model.graph.name != "model0" and not os.path.exists("go"):
+            time.sleep(0.02)
+
+    address = free_address()
+    command = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--no-dashboard"]
+    command += ["--host", f"tcp://{address}", "--dashboard-address", "127.0.0.1:0"]
+    work = [sys.executable, "-m", "distributed.cli.dask_worker", address, "--no-nanny", "--nthreads=4"]
+    work += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen(command) as scheduler, subprocess.Popen(work) as worker:
+        try:
+            with distributed.Client(address, set_as_default=False, timeout=90) as client:
+                client._timeout = 0.5  # for which it tries to connect again
+                keywords = {"registry": registry_of(fnopt.ir_pass("waiting", wait_unless_first)), "verify": False}
+                keywords["executor"] = client.get_executor()
+                items = fnopt.optimize_many("models", "out", progress=lambda *_: scheduler.kill(), **keywords)
+                wait_until(lambda: client.status == "closed")
+                later = fnopt.optimize_many("models", "later", **keywords)
+        finally:
+            scheduler.kill()
+            worker.kill()
+    assert (items[0].error, written(tmp_path / "out")) == (None, ["a.onnx"])
+    assert [type(item.error) for item in items[1:] + later] == [fnopt.WorkerError] * 7
+    assert "scheduler" in str(items[1].error)
+
+
+def test_an_executor_that_is_shut_down_meanwhile_keeps_the_finished_items():
+    started, may_go_on = threading.Event(), threading.Event()
+
+    def wait_unless_first(model):
+        if model.graph.name != "model0":
+            started.set()
+            may_go_on.wait()
+
+    def shut_down(*_):
+        started.wait()
+        executor.shutdown(wait=False, cancel_futures=True)
+        may_go_on.set()
+
+    with ThreadPoolExecutor(1) as executor:
+        registry = registry_of(fnopt.ir_pass("waiting", wait_unless_first))
+        items = fnopt.optimize_many("models", "out", executor=executor, progress=shut_down, registry=registry)
+    assert [type(item.error) for item in items] == [type(None)] * 2 + [fnopt.WorkerError] * 2
 
 
 STALLING = """
