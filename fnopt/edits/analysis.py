@@ -1,4 +1,4 @@
-"""Deriving all that follows from a model's input shapes, without changing the model."""
+"""Deriving all that follows from a model's input shapes."""
 
 from __future__ import annotations
 
@@ -23,20 +23,32 @@ _SIZE_ARITHMETIC |= {"Round", "Slice", "Sqrt", "Sub"}
 _FLOATS = {ir.DataType.FLOAT, ir.DataType.DOUBLE}
 
 
-class Analysis(Inference):
-    """Inference on a working graph that is then thrown away, so that it may fold size arithmetic in place."""
+def analyze(model: ir.Model, control_rets: Collection[str] = ()) -> Analysis:
+    """Derive the types and shapes in the part of the model that its outputs and control nodes need."""
+    inline = inlinable_functions(model)
+    opaque = {identifier[:2] for identifier in model.functions if identifier not in inline}
+    unit = Unit(model.graph, inline=inline, opaque=opaque, ir_version=model.ir_version)
+    kept = [value for node in model.graph if node.name in control_rets for value in node.outputs if value.name]
+    # What an unneeded node demands of sizes does not bind the model.
+    _drop_unneeded_nodes(unit.graph, [unit.values[value] for value in kept])
+    analysis = Analysis(unit)
+    for _ in range(2):  # what the first pass learns about sizes can fix more of them
+        analysis.bind_inputs()
+        analysis.infer_graph(unit.graph)
+    return analysis
 
-    def __init__(self, model: ir.Model, control_rets: Collection[str] = ()) -> None:
-        inline = inlinable_functions(model)
-        opaque = {identifier[:2] for identifier in model.functions if identifier not in inline}
-        unit = Unit(model.graph, inline=inline, opaque=opaque, ir_version=model.ir_version)
-        super().__init__(unit)
-        kept = [value for node in model.graph if node.name in control_rets for value in node.outputs if value.name]
-        # What an unneeded node demands of sizes does not bind the model.
-        _drop_unneeded_nodes(unit.graph, [unit.values[value] for value in kept])
-        for _ in range(2):  # what the first pass learns about sizes can fix more of them
-            self.bind_inputs()
-            self.infer_graph(unit.graph)
+
+class Analysis(Inference):
+    """Inference that also follows sizes through floats and through an If whose condition is known.
+
+    It marks the floats that it computes as constants, and their nodes stay: call `forget` before packing.
+    """
+
+    def forget(self) -> None:
+        """Drop what has been derived of the nodes' results, so that packing leaves their notes as they are."""
+        for node in self.unit.graph.walk():
+            for value in node.outputs:
+                value.tensor = value.shape = None
 
     def infer(self, node: Node, *, learn: bool = True) -> None:
         super().infer(node, learn=learn)
@@ -56,9 +68,10 @@ class Analysis(Inference):
         arrays = [_small_array(value) for value in node.inputs]
         if np.prod(dims, dtype=object) > MOST_ITEMS or any(array is None for array in arrays):
             return
+        assert node.signature is not None
         try:
             with np.errstate(all="raise"):
-                (result,) = find_kernel(node.op, self.unit.opset, node.attrs)(*arrays)
+                (result,) = find_kernel(node.op, node.signature.since, node.attrs)(*arrays)
         except (ValueError, IndexError, TypeError, FloatingPointError, NotImplementedError):
             return
         constant = self.unit.constants.of_array(result)

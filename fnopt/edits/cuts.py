@@ -8,7 +8,10 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from fnopt.errors import UsageError, listing
+from fnopt.graph.unpack import graphs_in
 from fnopt.model.stowage import names_used_in_training
+
+_SUBGRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def choose_outputs(model: ir.Model, names: Sequence[str], control_rets: Collection[str]) -> None:
@@ -52,10 +55,5 @@ def _with_inner_nodes(node: ir.Node) -> list[ir.Node]:
 
 
 def _bodies(node: ir.Node) -> list[ir.Graph]:
-    bodies: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            bodies.append(attribute.as_graph())
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            bodies += attribute.as_graphs()
-    return bodies
+    attributes = (each for each in node.attributes.values() if each.type in _SUBGRAPHS)
+    return [body for attribute in attributes for body in graphs_in(attribute)]

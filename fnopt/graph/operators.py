@@ -45,3 +45,8 @@ LAST_RUNNABLE_OPSET = {
     "Swish": 24,
 }
 """The last opset in which ONNX Runtime 1.32 has a kernel, for the operators that it has not kept up with."""
+LAST_RUNNABLE_OPSET_BY_TYPE = {
+    (op, ir.DataType.DOUBLE): 18
+    for op in _family("Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign ThresholdedRelu")
+}
+"""The same, where it has lost only one type of floats."""

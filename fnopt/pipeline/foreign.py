@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from fnopt.edits.analysis import Analysis
+from fnopt.edits.analysis import analyze
 from fnopt.edits.outputs import describe_outputs
 from fnopt.errors import PassError
 from fnopt.model.load import load
@@ -49,7 +49,7 @@ def shielding_control_nodes(model: ir.Model, names: Sequence[str], optimize: Cal
     extra = [value for values in results.values() for value in values if not value.is_graph_output()]
     count = len(graph.outputs)
     graph.outputs.extend(extra)
-    describe_outputs(Analysis(model), extra, [])
+    describe_outputs(analyze(model), extra, [])
     optimized = optimize()
     producers = {value.name: value.producer() for value in optimized.graph.outputs}
     del optimized.graph.outputs[count:]

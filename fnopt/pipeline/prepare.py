@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from fnopt.edits.analysis import Analysis
+from fnopt.edits.analysis import analyze
 from fnopt.edits.cuts import choose_outputs
 from fnopt.edits.inputs import fix_shapes, freeze_defaults
 from fnopt.edits.misfits import require_runnable
+from fnopt.edits.opset import raise_opset
 from fnopt.edits.outputs import describe_outputs, fix_named_sizes
-from fnopt.pipeline.opset import raise_opset
 from fnopt.pipeline.request import Changes
 
 
@@ -24,7 +24,7 @@ def prepare(model: ir.Model, changes: Changes, control_rets: Collection[str], no
     if changes.outputs is not None:
         choose_outputs(model, changes.outputs, control_rets)
     if fixes_shapes or changes.outputs is not None:
-        analysis = Analysis(model, control_rets)
+        analysis = analyze(model, control_rets)
         if fixes_shapes:
             require_runnable(analysis, notes)
             fix_named_sizes(analysis, model.graph.outputs, named_sizes)

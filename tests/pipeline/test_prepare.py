@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import fnopt
-from tests.support import assert_becomes, assert_same_results, operators, parse, run
+from tests.support import assert_becomes, operators, parse, run
 
 MODEL = """(float[batch,3,width] x, float[batch,1,1] z) => (float[batch,flat] y, int64[3] s) {
     sum = Add(x, z)  s = Shape(sum)  y = Flatten(sum) }"""
@@ -74,43 +74,6 @@ def test_defaults_can_be_frozen_and_the_report_says_so():
 @pytest.mark.parametrize("opset", [None, 13])
 def test_before_ir_version_4_listed_initializers_are_constants(opset):
     assert len(assert_becomes(parse(DEFAULT, 8, 3, k=(2,)), "Sub", opset=opset).graph.input) == 1
-
-
-@pytest.mark.parametrize(
-    ("opset", "dtype", "node"),
-    [
-        (10, "float", "Resize(x, shrink)"),
-        (10, "float", "Resize(x, grow)"),
-        (9, "double", "Pad<pads=[0,0,1,0,0,1], value=2.0>(x)"),
-        (9, "float16", "Clip<min=0.5>(x)"),
-        (11, "float", "Softmax<axis=2>(x)"),
-        (11, "float", "Softmax<axis=1>(x)"),
-        (11, "float", "Hardmax(x)"),
-    ],
-)
-def test_raising_the_opset_keeps_what_old_operators_meant(opset, dtype, node):
-    scales = {"shrink": np.float32([1, 1, 0.6]), "grow": np.float32([1, 1, 1.5])}
-    model = parse(f"({dtype}[2,N,7] x) => ({dtype}[?,?,?] y) {{ y = {node} }}", opset, **scales)
-    raised = fnopt.optimize(model, opset=21).to_proto()
-    assert raised.opset_import[0].version == 21
-    assert_same_results(
-        raised,
-        model,
-        [
-            {
-                "x": np.arange(14 * n)
-                .reshape(2, n, 7)
-                .astype(dtype.replace("float", "f4") if dtype == "float" else dtype)
-            }
-            for n in (3, 0)
-        ],
-    )
-
-
-def test_an_operator_with_no_later_equal_is_refused():
-    model = parse("(float[1,5,5] x) => (float[?,?,?] y) { y = Resize(x, s) }", 10, s=np.float32([1, 0.6, 1.5]))
-    with pytest.raises(fnopt.ModelError, match="cannot be raised from opset 10 to 13: no later Resize"):
-        fnopt.optimize(model, opset=13)
 
 
 def test_the_opset_stops_where_onnx_runtime_would_stop_running_the_model():

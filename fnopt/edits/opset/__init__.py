@@ -1,0 +1,110 @@
+"""Raising a model's opset. docs/opsets.md says what each step does."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import onnx
+import onnx_ir as ir
+
+from fnopt.edits.analysis import analyze
+from fnopt.edits.opset import functions, steps  # noqa: F401 (the steps fill the table)
+from fnopt.edits.opset.nodes import convert_nodes
+from fnopt.edits.opset.table import Step, conversions
+from fnopt.errors import ModelError, UsageError
+from fnopt.graph.functions import inlinable_functions
+from fnopt.graph.kept import names_to_keep
+from fnopt.graph.operators import LAST_RUNNABLE_OPSET, LAST_RUNNABLE_OPSET_BY_TYPE, NEWEST_RUNTIME_OPSET
+from fnopt.graph.pack import pack
+from fnopt.graph.unpack import FIRST_IR_WITH_DEFAULTS, Unit
+from fnopt.model.stowage import STOWED, messages
+from fnopt.model.walk import Contents
+
+
+def raise_opset(
+    model: ir.Model, opset: int, control_rets: Collection[str], notes: list[str], *, exact: bool
+) -> ir.Model:
+    """Convert `model` in place. Unless `exact`, stop at the last opset in which ONNX Runtime runs it."""
+    imports = (model.opset_imports, *(function.opset_imports for function in model.functions.values()))
+    current = next((each[""] for each in imports if "" in each), opset)
+    newest = onnx.defs.onnx_opset_version()
+    if not (isinstance(opset, int) and current <= opset <= newest):
+        raise UsageError(f"the opset can be raised from the model's {current} up to {newest}, but not set to {opset!r}")
+    opset = opset if exact else _runnable_opset(model, current, opset, notes)
+    if opset == current:
+        return model
+    try:
+        _convert(model, current, opset, control_rets)
+    except ModelError as error:
+        raise ModelError(f"the model cannot be raised from opset {current} to {opset}: {error}") from error
+    model.opset_imports[""] = opset
+    least_ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
+    model.ir_version = max(model.ir_version, FIRST_IR_WITH_DEFAULTS, least_ir_version)
+    return model
+
+
+def _runnable_opset(model: ir.Model, current: int, wanted: int, notes: list[str]) -> int:
+    """The opset nearest to `wanted` at which a model that runs in ONNX Runtime goes on running there."""
+    operators = {node.op_type for node in Contents(model).nodes if not node.domain}
+    limits = {op: LAST_RUNNABLE_OPSET[op] for op in sorted(operators & LAST_RUNNABLE_OPSET.keys())}
+    limits |= _limits_by_type(model, operators)
+    limits["any model"] = NEWEST_RUNTIME_OPSET
+    culprit = min((op for op in limits if current <= limits[op] < wanted), key=limits.__getitem__, default=None)
+    if culprit is None:
+        return wanted
+    notes.append(
+        f"The opset is {limits[culprit]}, not {wanted}: ONNX Runtime cannot run {culprit} in a later one. "
+        "For another runtime, add --exact-opset."
+    )
+    return limits[culprit]
+
+
+def _limits_by_type(model: ir.Model, operators: set[str]) -> dict[str, int]:
+    """Deriving types takes time, so it is done only for a model that has an input or a weight of such a type."""
+    types = {value.dtype for value in (*model.graph.inputs, *model.graph.initializers.values())}
+    if not any(op in operators and dtype in types for op, dtype in LAST_RUNNABLE_OPSET_BY_TYPE):
+        return {}
+    found = {(node.op, node.output.dtype) for node in analyze(model).unit.graph.walk() if node.op}
+    return {
+        f"{op} on {dtype.numpy()}": last
+        for (op, dtype), last in LAST_RUNNABLE_OPSET_BY_TYPE.items()
+        if (op, dtype) in found
+    }
+
+
+def _convert(model: ir.Model, current: int, target: int, control_rets: Collection[str]) -> None:
+    is_trained = _check_training_graphs(model, current, target)
+    functions.move_out_of_the_way(model, current, target)
+    own = _steps(model.graph, current, target)
+    inner = [each for body in model.functions.values() for each in _steps(body.graph, current, target)]
+    with_shapes = any(each.needs_shapes for each in own + inner)
+    must_inline = with_shapes or any(functions.depends_on_calls(body, target) for body in model.functions.values())
+    if own or must_inline or model.ir_version < FIRST_IR_WITH_DEFAULTS:
+        model.opset_imports.setdefault("", current)
+        unit = Unit(
+            model.graph,
+            inline=inlinable_functions(model) if must_inline else None,
+            control_nodes=control_rets,
+            kept_names=names_to_keep(model),
+            ir_version=model.ir_version,
+        )
+        convert_nodes(unit, target, with_shapes=with_shapes)
+        model.graph = pack(unit)
+    if must_inline and not is_trained:  # a training step may call any function
+        functions.remove_uncalled(model)
+    functions.convert_bodies(model, target)
+
+
+def _steps(graph: ir.Graph, current: int, target: int) -> list[Step]:
+    source = graph.opset_imports.get("", current)
+    operators = {node.op_type for node in graph.all_nodes() if not node.domain}
+    return [each for op in operators for each in conversions(op, source, target)]
+
+
+def _check_training_graphs(model: ir.Model, current: int, target: int) -> bool:
+    """Whether the model has any. They share its opset but are carried along as bytes, so they must need no change."""
+    stowed = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(STOWED, "")))
+    for node in messages(stowed):
+        if isinstance(node, onnx.NodeProto) and not node.domain and conversions(node.op_type, current, target):
+            raise ModelError(f"its training info has a {node.op_type} node, and fnopt does not convert training info")
+    return bool(stowed.training_info)

@@ -1,0 +1,143 @@
+"""A node on its way from one opset to another, and the nodes that its conversions add around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.edits.opset.table import InexpressibleError, conversions
+from fnopt.graph.inference import Inference
+from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.kernels.signature import Signature, signature
+
+_FIRST_WITH_CAST_LIKE = 15
+
+
+class Draft:
+    """Conversions edit its operator, operands and attributes, and may add nodes before and after it."""
+
+    def __init__(self, site: Site, op: str, opset: int, inputs: Sequence[Value], attrs: dict[str, Any]) -> None:
+        self.site, self.constants, self.target = site, site.inference.unit.constants, site.target
+        self.op = self.first_op = op
+        self.opset = opset
+        """The opset that it is spelled in. During a conversion, the one that the conversion leads to."""
+        self.inputs = list(inputs)
+        self.outputs: list[Value] = []
+        self.attrs = {name: value for name, value in attrs.items() if not isinstance(value, Graph)}
+        """The attributes that are written out, without subgraphs."""
+        self.bodies = {name: [value] for name, value in attrs.items() if isinstance(value, Graph)}
+
+    def finish(self) -> Node:
+        """Take it through each step up to the target, and put it into the graph."""
+        while steps := conversions(self.op, self.opset, self.target):
+            self.opset = steps[0].opset
+            assert steps[0].up is not None
+            steps[0].up(self)
+        while self.inputs and self.inputs[-1] is ABSENT and self.op != "Loop":
+            self.inputs.pop()
+        known = signature(self.op, self.target)
+        if self.opset > self.target or known is None or not fits(known, self.inputs, [*self.attrs, *self.bodies]):
+            raise InexpressibleError(f"has operands or attributes that opset {self.target} has no place for")
+        return self.site.place(known, self)
+
+    def input(self, index: int) -> Value:
+        return self.inputs[index] if index < len(self.inputs) else ABSENT
+
+    def set_input(self, index: int, value: Value) -> None:
+        self.inputs += [ABSENT] * (index + 1 - len(self.inputs))
+        self.inputs[index] = value
+
+    def become(self, op: str, *inputs: Value, **attrs: Any) -> None:
+        """Turn into another operation with the same outputs."""
+        other = Draft(self.site, op, self.opset, inputs, attrs)
+        self.op, self.inputs, self.attrs, self.bodies = op, other.inputs, other.attrs, other.bodies
+
+    def add(self, op: str, *inputs: Value, opset: int | None = None, **attrs: Any) -> Value:
+        """A further node, spelled as in the opset of this conversion or as in `opset`. It is raised in its turn."""
+        return self.add_node(op, inputs, [Value()], attrs, opset)[0]
+
+    def add_node(
+        self, op: str, inputs: Sequence[Value], outputs: list[Value], attrs: dict[str, Any], opset: int | None = None
+    ) -> list[Value]:
+        helper = Draft(self.site, op, opset or self.opset, inputs, attrs)
+        helper.outputs = list(outputs)
+        helper.finish()
+        return outputs
+
+    def follow_with(self, op: str, *operands: Value, index: int = 0, opset: int | None = None, **attrs: Any) -> None:
+        """Pass an output through one more node before its readers get it."""
+        result, inner = self.take_output(index)
+        self.add_node(op, [inner, *operands], [result], attrs, opset)
+
+    def take_output(self, index: int = 0) -> tuple[Value, Value]:
+        """The value that the readers have, which a further node must now compute, and this node's new output."""
+        result, self.outputs[index] = self.outputs[index], Value()
+        return result, self.outputs[index]
+
+    def is_read(self, index: int) -> bool:
+        return index < len(self.outputs) and bool(self.outputs[index].uses)
+
+    def ints(self, *items: int) -> Value:
+        return self.constants.of_ints(items)
+
+    def floats(self, numbers: Any) -> Value:
+        return self.constants.of_array(numbers, ir.DataType.FLOAT)
+
+    def scalar_like(self, model: Value, number: float) -> Value:
+        """`number` in the floating-point type of `model`, also where that type is unknown."""
+        if model.dtype is not None:
+            with np.errstate(over="ignore"):
+                return self.constants.of_array(number, model.dtype)
+        if self.target >= _FIRST_WITH_CAST_LIKE:
+            return self.add("CastLike", self.floats(number), model, opset=_FIRST_WITH_CAST_LIKE)
+        # Padding an empty slice gives a zero of the right type, and Gemm can multiply by a float attribute.
+        empty = self.add("Slice", self.add("Flatten", model, axis=0, opset=7), starts=[0], ends=[0], axes=[1], opset=7)
+        zero = self.add("Pad", empty, pads=[0, 0, 0, 1], opset=7)
+        one = self.add("Exp", zero, opset=7)
+        return self.add("Squeeze", self.add("Gemm", one, one, zero, alpha=number, opset=7), axes=[0, 1], opset=7)
+
+    def subgraph(self, build: Callable[..., Sequence[Value]], *input_types: ir.DataType) -> Graph:
+        """A body with scalar inputs of these types, whose outputs are what `build` makes of them."""
+        site, outer = self.site, self.site.graph
+        body = site.graph = Graph(None, outer)
+        for dtype in input_types:
+            value = Value(origin=ir.Value(name=dtype.name.lower(), type=ir.TensorType(dtype), shape=ir.Shape([])))
+            value.graph, value.dtype, value.shape = body, dtype, ()
+            body.inputs.append(value)
+        results = build(*body.inputs)
+        body.result, body.output_count, site.graph = Node(body, None, results, {}, 0), len(results), outer
+        return body
+
+
+class Site:
+    """The place of one node of the source, where the nodes that replace it go."""
+
+    def __init__(self, old: Node, target: int, inference: Inference) -> None:
+        self.old, self.graph, self.target, self.inference = old, old.graph, target, inference
+        self.nodes: list[Node] = []
+
+    def place(self, known: Signature, draft: Draft) -> Node:
+        node = Node(self.graph, known, draft.inputs, known.defaults | draft.attrs, self.old.position)
+        node.attributes = [ir.Attr(name, known.attributes[name], value) for name, value in draft.attrs.items()]
+        node.name = f"{self.old.label}/{known.op}"
+        node.adopt(draft.bodies)
+        for body in node.subgraphs():
+            body.parent = self.graph
+        node.outputs = draft.outputs
+        for value in node.outputs:
+            value.producer = node
+        declared = node.inputs[0].origin if known.op in ("Shape", "Size") and node.inputs[0].producer else None
+        if declared is not None and not declared.is_graph_output():
+            declared.shape = None  # ONNX Runtime would fold the new node by this note, which may be wrong
+        self.graph.nodes.append(node)
+        self.nodes.append(node)
+        self.inference.infer(node, learn=False)
+        return node
+
+
+def fits(known: Signature, inputs: Sequence[Value], attributes: Sequence[str]) -> bool:
+    """Whether the operator takes so many inputs and these attributes, and demands no others."""
+    return len(inputs) in known.input_counts and known.required <= set(attributes) <= known.attributes.keys()

@@ -1,0 +1,11 @@
+"""The version steps of ONNX's operators, by family. Importing this fills the table."""
+
+from fnopt.edits.opset.steps import (  # noqa: F401
+    early,
+    experimental,
+    normalization,
+    operands,
+    resize,
+    scan,
+    unchanged,
+)

@@ -1,0 +1,78 @@
+"""The table of version steps: for each operator, the opsets that changed it, and how a node crosses each of them."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from fnopt.kernels.signature import signature
+
+if TYPE_CHECKING:
+    from fnopt.edits.opset.draft import Draft
+
+Conversion: TypeAlias = Callable[["Draft"], None]
+
+
+class InexpressibleError(Exception):
+    """No nodes of the target opset are known to mean the same. The message completes "the node ..."."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """The change that one opset made to one operator."""
+
+    opset: int
+    up: Conversion | None = None
+    """Rewrites a node of the opset before. None if every such node means the same in this opset."""
+    needs_shapes: bool = False
+    """Whether `up` gives a better result where the operands' types and shapes have been derived."""
+
+
+STEPS: dict[str, dict[int, Step]] = defaultdict(dict)
+
+
+def step(opset: int, ops: str, *, needs_shapes: bool = False) -> Callable[[Conversion], Conversion]:
+    """Register the conversion into `opset` for the operators that `ops` lists."""
+
+    def register(up: Conversion) -> Conversion:
+        _add(ops, Step(opset, up, needs_shapes))
+        return up
+
+    return register
+
+
+def means_the_same(opset: int, ops: str) -> None:
+    _add(ops, Step(opset))
+
+
+def _add(ops: str, new: Step) -> None:
+    for op in ops.split():
+        assert new.opset not in STEPS[op], f"{op} has two steps to opset {new.opset}"
+        STEPS[op][new.opset] = new
+
+
+@functools.cache
+def conversions(op: str, source: int, target: int) -> tuple[Step, ...]:
+    """The steps between two opsets that change a node of `op`, in order."""
+    found = []
+    for opset in range(source + 1, target + 1):
+        known = signature(op, opset)
+        if listed := STEPS.get(op, {}).get(opset):
+            found.append(listed)
+        elif known is not None and known.since == opset:
+            found.append(Step(opset, _name_is_taken if signature(op, opset - 1) is None else _unknown_step))
+    return tuple(each for each in found if each.up)
+
+
+def _name_is_taken(draft: Draft) -> None:
+    raise InexpressibleError(
+        f"is not a standard operator, and opset {draft.opset} gives its name to one that may mean something else; "
+        f"stop at opset {draft.opset - 1}, or move the node to a domain of its own"
+    )
+
+
+def _unknown_step(draft: Draft) -> None:
+    raise InexpressibleError(f"changes in opset {draft.opset} in a way that this release of fnopt does not know")
