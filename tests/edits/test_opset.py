@@ -306,6 +306,12 @@ def test_scan_8_with_lengths_directions_and_captured_values():
         n=[2, 4, 1],
     )
     assert_raises_well(model, 9, 21)
+    untyped = onnx.ModelProto.FromString(model.SerializeToString())
+    body = next(attribute.g for attribute in untyped.graph.node[1].attribute if attribute.name == "body")
+    for value in (*body.input, *body.output):
+        value.ClearField("type")
+    feed = sample_feed(model)
+    assert_close(run(raised(untyped, 9), feed)[1][:, :1], run(model, feed)[1][:, :1])
     model.graph.initializer[1].CopyFrom(onnx.numpy_helper.from_array(np.int64([0, 0, 0]), "n"))
     feed = {"s": counting(3, 2), "x": counting(3, 4, 2)}
     assert_close(run(raised(model, 9), feed), [feed["s"], feed["x"] * 0])
@@ -363,7 +369,8 @@ def test_a_function_of_an_older_opset_than_the_model_is_raised_from_its_own():
     assert_close(run(raised(model, 18), {"x": counting(2, 3, 4)}), expected)
 
 
-def test_calls_that_stay_must_agree_on_the_attributes_that_a_conversion_needs():
-    model = with_functions("[a] m = local.Mean<over=[0]>(x)  [b] y = local.Mean<over=[2]>(m)", [MEAN])
-    with pytest.raises(fnopt.ModelError, match="'Mean' cannot be inlined.*'over', which differs between its calls"):
-        raised(model, 18, control_rets=["a", "b"])
+def test_calls_that_stay_and_differ_in_an_attribute_get_functions_of_their_own():
+    body = "[a] m = local.Mean<over=[0]>(x)  [b] n = local.Outer<along=[2]>(x)  [c] o = local.Mean<over=[0]>(n)"
+    model = with_functions(f"{body}  y = Add(m, o)", [MEAN, OUTER])
+    result = assert_raises_well(model, 18, control_rets=["a", "b", "c"])
+    assert sorted(function.name for function in result.functions) == ["Mean", "Mean_1", "Outer"]

@@ -92,6 +92,7 @@ def _convert(model: ir.Model, current: int, target: int, control_rets: Collectio
         model.graph = pack(unit)
     if must_inline and not is_trained:  # a training step may call any function
         functions.remove_uncalled(model)
+    functions.bind_attributes_of_calls(model, target)
     functions.convert_bodies(model, target)
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import onnx_ir as ir
 
 from fnopt.edits.opset.nodes import convert_nodes
 from fnopt.edits.opset.table import conversions
-from fnopt.errors import ModelError
 from fnopt.graph.functions import called_functions
+from fnopt.graph.names import Names
 from fnopt.graph.pack import pack
-from fnopt.graph.unpack import Unit
+from fnopt.graph.unpack import Unit, bind_attributes
 from fnopt.kernels.signature import signature
 from fnopt.model.walk import Contents
 
@@ -20,8 +22,9 @@ def move_out_of_the_way(model: ir.Model, current: int, target: int) -> None:
     """Give another domain to the functions whose names the target opset takes for standard operators."""
     for identifier, function in list(model.functions.items()):
         if not function.domain and signature(function.name, target) and not signature(function.name, current):
-            for call in _calls(model, function):
-                call.domain = _OWN_DOMAIN
+            for node in Contents(model).nodes:
+                if node.op_identifier() == identifier:
+                    node.domain = _OWN_DOMAIN
             function.domain = _OWN_DOMAIN
             model.functions[function.identifier()] = model.functions.pop(identifier)
             for graph in (model.graph, *(each.graph for each in model.functions.values())):
@@ -31,8 +34,7 @@ def move_out_of_the_way(model: ir.Model, current: int, target: int) -> None:
 def depends_on_calls(function: ir.Function, target: int) -> bool:
     """Whether a node's conversion depends on an attribute that the calls give, or an operand that they may omit."""
     return any(
-        any(attribute.is_ref() for attribute in node.attributes.values())
-        or any(value is not None and value.is_graph_input() for value in node.inputs[1:])
+        _has_references(node) or any(value is not None and value.is_graph_input() for value in node.inputs[1:])
         for node in _changing_nodes(function, target)
     )
 
@@ -48,11 +50,63 @@ def remove_uncalled(model: ir.Model) -> None:
         del model.functions[identifier]
 
 
+def bind_attributes_of_calls(model: ir.Model, target: int) -> None:
+    """Write a call's attributes into its function, where a conversion needs their values.
+
+    Calls that give different values get different copies. These have names of their own, because ONNX
+    Runtime mixes up the overloads of one name.
+    """
+    sources = _needing_attributes(model, target)
+    names = Names(function.name for function in model.functions.values())
+    copies: dict[ir.OperatorIdentifier, dict[Hashable, str]] = {identifier: {} for identifier in sources}
+    pending = [model.graph, *(each.graph for identifier, each in model.functions.items() if identifier not in sources)]
+    for identifier in sources:
+        del model.functions[identifier]
+    while pending:
+        for call in pending.pop().all_nodes():
+            if (source := sources.get(call.op_identifier())) is not None:
+                known = copies[source.identifier()]
+                key = frozenset(ir.serde.serialize_attribute(a).SerializeToString() for a in call.attributes.values())
+                if key not in known:
+                    known[key] = names.claim(source.name) if known else source.name
+                    bound = _bound_to(call, source, known[key])
+                    model.functions[bound.identifier()] = bound
+                    pending.append(bound.graph)
+                call.op_type = known[key]
+
+
+def _needing_attributes(model: ir.Model, target: int) -> dict[ir.OperatorIdentifier, ir.Function]:
+    """The functions that pass an attribute to a node that changes, directly or through other functions."""
+    found: dict[ir.OperatorIdentifier, ir.Function] = {}
+
+    def passes_one(function: ir.Function) -> bool:
+        calls = (node for node in function.all_nodes() if node.op_identifier() in found)
+        return any(map(_has_references, (*_changing_nodes(function, target), *calls)))
+
+    while further := {key: each for key, each in model.functions.items() if key not in found and passes_one(each)}:
+        found |= further
+    return found
+
+
+def _has_references(node: ir.Node) -> bool:
+    return any(attribute.is_ref() for attribute in node.attributes.values())
+
+
+def _bound_to(call: ir.Node, source: ir.Function, name: str) -> ir.Function:
+    function = source.clone()
+    function.name = name
+    given = (*source.attributes.values(), *call.attributes.values())
+    arguments = {attribute.name: attribute for attribute in given if attribute.value is not None}
+    for node in list(function.all_nodes()):
+        attributes = bind_attributes(list(node.attributes.values()), arguments)
+        node.attributes.clear()
+        node.attributes.update({attribute.name: attribute for attribute in attributes})
+    return function
+
+
 def convert_bodies(model: ir.Model, target: int) -> None:
     for identifier, function in list(model.functions.items()):
-        if nodes := _changing_nodes(function, target):
-            for node in nodes:
-                _bind_attributes(node, function, model)
+        if _changing_nodes(function, target):
             unit = Unit(function.graph)
             convert_nodes(unit, target, with_shapes=True, is_function=True)
             graph = pack(unit, is_function=True)
@@ -65,37 +119,3 @@ def convert_bodies(model: ir.Model, target: int) -> None:
 def _changing_nodes(function: ir.Function, target: int) -> list[ir.Node]:
     source = function.opset_imports.get("", target)
     return [node for node in function.all_nodes() if not node.domain and conversions(node.op_type, source, target)]
-
-
-def _calls(model: ir.Model, function: ir.Function) -> list[ir.Node]:
-    return [node for node in Contents(model).nodes if node.op_identifier() == function.identifier()]
-
-
-def _bind_attributes(node: ir.Node, function: ir.Function, model: ir.Model) -> None:
-    """Replace the node's references to the function's attributes by the values that all calls agree on."""
-    for name, attribute in list(node.attributes.items()):
-        if attribute.ref_attr_name is not None:
-            values = _arguments(model, function, attribute.ref_attr_name)
-            if len(set(map(repr, values))) > 1:
-                raise ModelError(
-                    f"the function {function.name!r} cannot be inlined, and the conversion of its {node.op_type} node "
-                    f"depends on the attribute {attribute.ref_attr_name!r}, which differs between its calls"
-                )
-            del node.attributes[name]
-            if values and values[0] is not None:
-                node.attributes.add(ir.Attr(name, attribute.type, values[0]))
-
-
-def _arguments(model: ir.Model, function: ir.Function, name: str) -> list[object]:
-    """The values that the calls give to an attribute of the function. None stands for no value."""
-    default = function.attributes[name].value if name in function.attributes else None
-    values: list[object] = []
-    for caller in (None, *model.functions.values()):
-        for call in (model.graph if caller is None else caller).all_nodes():
-            if call.op_identifier() == function.identifier():
-                given = call.attributes.get(name)
-                if given is not None and given.ref_attr_name is not None and caller is not None:
-                    values += _arguments(model, caller, given.ref_attr_name)
-                else:
-                    values.append(None if given is None else given.value)
-    return [default if value is None else value for value in values]

@@ -77,21 +77,26 @@ def defaults_get_more_digits(draft: Draft) -> None:
 @step(6, "Tile", needs_shapes=True)
 def repeats_cover_every_axis(draft: Draft) -> None:
     data, times, axis = draft.inputs
-    if data.rank is None:
-        raise InexpressibleError("repeats along one axis of a tensor whose rank is unknown")
-    unit_vectors = np.eye(data.rank, dtype=np.int64)
-    if times.tensor is not None and axis.tensor is not None:
-        repeats = draft.constants.of_array(1 + unit_vectors[int(axis.scalar())] * (int(times.scalar()) - 1))
+    if data.rank and times.tensor is not None and axis.tensor is not None:
+        chosen = int(axis.scalar()) % data.rank
+        repeats = draft.ints(*(int(times.scalar()) if each == chosen else 1 for each in range(data.rank)))
     else:
-        chosen = draft.add("Gather", draft.constants.of_array(unit_vectors), _integers(draft, axis))
-        further = draft.add("Sub", _integers(draft, times), draft.ints(1), broadcast=1)
-        each = draft.add("Add", draft.add("Mul", chosen, further, broadcast=1), draft.ints(1), broadcast=1)
-        repeats = draft.add("Reshape", each, draft.ints(-1))
+        count, before = (draft.add("Reshape", _integers(draft, each), draft.ints(1)) for each in (times, axis))
+        after = draft.add("Sub", draft.add("Sub", _rank(draft, data), before), draft.ints(1))
+        repeats = draft.add("Concat", _ones(draft, before), count, _ones(draft, after), axis=0)
     draft.inputs = [data, repeats]
 
 
 def _integers(draft: Draft, value: Value) -> Value:
     return draft.add("Cast", value, to=int(ir.DataType.INT64), opset=6)
+
+
+def _rank(draft: Draft, value: Value) -> Value:
+    return draft.add("Shape", draft.add("Shape", value))
+
+
+def _ones(draft: Draft, count: Value) -> Value:
+    return draft.add("Tile", draft.ints(1), count)
 
 
 @step(7, "Add And Div Equal Greater Less Mul Or Pow Sub Xor", needs_shapes=True)
@@ -120,10 +125,9 @@ def _align_second_input(draft: Draft, axis: int) -> None:
             draft.inputs[1] = draft.add("Unsqueeze", second, axes=axes)
         return
     shape = draft.add("Shape", second)
-    rank = draft.add("Shape", draft.add("Shape", first)) if axis >= 0 else draft.ints(0)
+    rank = _rank(draft, first) if axis >= 0 else draft.ints(0)
     missing = draft.add("Sub", draft.add("Sub", rank, draft.ints(axis)), draft.add("Shape", shape))
-    ones = draft.add("Tile", draft.ints(1), missing)
-    draft.inputs[1] = draft.add("Reshape", second, draft.add("Concat", shape, ones, axis=0))
+    draft.inputs[1] = draft.add("Reshape", second, draft.add("Concat", shape, _ones(draft, missing), axis=0))
 
 
 @step(7, "BatchNormalization")

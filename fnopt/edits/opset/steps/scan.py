@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from fnopt.edits.opset.draft import Draft
-from fnopt.edits.opset.table import InexpressibleError, step
+from fnopt.edits.opset.table import step
 from fnopt.graph.nodes import ABSENT, Value
 
 
@@ -34,7 +34,7 @@ def batch_becomes_a_loop(draft: Draft) -> None:
             draft.add_node("If", [is_empty], finals, {"then_branch": kept, "else_branch": updated})
         missing = draft.add("Sub", draft.add("Gather", shape, draft.ints(1)), length)
         pairs = list(zip(results, body.outputs, strict=True))[state_count:]
-        return [*finals, *(_padded(draft, _first(draft, rows, length), row.dtype, missing) for rows, row in pairs)]
+        return [*finals, *(_padded(draft, rows, row.dtype, length, missing) for rows, row in pairs)]
 
     def scan_one(index: Value, *carried: Value) -> list[Value]:
         sample = [draft.add("Gather", operand, index) for operand in operands]
@@ -51,14 +51,20 @@ def batch_becomes_a_loop(draft: Draft) -> None:
 
 
 def _first(draft: Draft, rows: Value, count: Value) -> Value:
-    """The first `count` rows. The Slice of opset 9 takes no computed bounds."""
-    return draft.add("Compress", rows, draft.add("Expand", draft.constants.of_array(True), count), axis=0)
+    """The first `count` rows. Opset 9 has no Range, and its Slice takes no computed bounds."""
+    places = draft.add("NonZero", draft.add("Expand", draft.constants.of_array(True), count))
+    return draft.add("Gather", rows, draft.add("Reshape", places, draft.ints(-1)))
 
 
-def _padded(draft: Draft, rows: Value, dtype: ir.DataType | None, count: Value) -> Value:
-    """With `count` rows of zeros at the end, as ONNX Runtime fills up a short sequence."""
+def _padded(draft: Draft, rows: Value, dtype: ir.DataType | None, kept: Value, added: Value) -> Value:
+    """The first `kept` rows, and `added` further ones.
+
+    The specification leaves their values open. They are zeros as in ONNX Runtime, unless their type is unknown.
+    """
     if dtype is None:
-        raise InexpressibleError("has sequence lengths, and its body does not declare the types of its outputs")
+        filler = draft.add("Gather", rows, draft.ints(0))
+    else:
+        filler = draft.constants.of_array(b"" if dtype == ir.DataType.STRING else 0, dtype)
     row_shape = draft.add("Slice", draft.add("Shape", rows), starts=[1], ends=[2**31 - 1])
-    zero = draft.constants.of_array(b"" if dtype == ir.DataType.STRING else 0, dtype)
-    return draft.add("Concat", rows, draft.add("Expand", zero, draft.add("Concat", count, row_shape, axis=0)), axis=0)
+    padding = draft.add("Expand", filler, draft.add("Concat", added, row_shape, axis=0))
+    return draft.add("Concat", _first(draft, rows, kept), padding, axis=0)
