@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fnopt.graph.nodes import CONTROL_FLOW, Node, Value
+from fnopt.graph.nodes import CONTROL_FLOW, Graph, Node
 from fnopt.kernels.table import Kernel
+from fnopt.runtime.empty_rows import empty_loop_output, empty_scan_output
 
 __all__ = ["CONTROL_FLOW", "control_kernel"]
 
@@ -28,19 +29,17 @@ def control_kernel(node: Node, bodies: _Bodies, opset: int) -> Kernel:
         def body(*values: Any) -> list[Any]:
             return bodies["body"](*values, *captures)
 
-        results = node.bodies["body"][0].outputs
+        (graph,) = node.bodies["body"]
         if node.op_type == "Loop":
-            return _loop(body, results, *inputs)
+            return _loop(body, graph, *inputs)
         if node.op_type == "SequenceMap":
-            return _sequence_map(body, len(results), inputs)
-        return (
-            _scan(body, results, attributes, inputs) if opset >= 9 else _batched_scan(body, results, attributes, inputs)
-        )
+            return _sequence_map(body, graph.output_count, inputs)
+        return (_scan if opset >= 9 else _batched_scan)(body, graph, attributes, inputs)
 
     return run
 
 
-def _loop(body: Kernel, results: list[Value], limit: Any = None, condition: Any = None, *carried: Any) -> list[Any]:
+def _loop(body: Kernel, graph: Graph, limit: Any = None, condition: Any = None, *carried: Any) -> list[Any]:
     going = np.array(True) if condition is None else condition
     rows = []
     for iteration in itertools.count() if limit is None else range(limit.item()):
@@ -50,27 +49,33 @@ def _loop(body: Kernel, results: list[Value], limit: Any = None, condition: Any 
         going, *outputs = body(np.array(iteration, np.int64), going, *carried)
         carried = tuple(outputs[: len(carried)])
         rows.append(outputs[len(carried) :])
-    return [*carried, *_stacked(rows, results[1 + len(carried) :])]
+    if not rows:
+        return [*carried, *(empty_loop_output(graph, index) for index in range(1 + len(carried), graph.output_count))]
+    return [*carried, *_stacked(rows)]
 
 
-def _scan(body: Kernel, results: list[Value], attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
+def _scan(body: Kernel, graph: Graph, attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
     def setting(name: str) -> Any:
         return attributes.get(name) or itertools.repeat(0)
 
     count = len(inputs) - attributes["num_scan_inputs"]
     state, rows = inputs[:count], []
     ways = zip(inputs[count:], setting("scan_input_axes"), setting("scan_input_directions"), strict=False)
-    for slices in zip(*(np.moveaxis(x, axis, 0)[:: -1 if backward else 1] for x, axis, backward in ways), strict=True):
+    scanned = [np.moveaxis(x, axis, 0)[:: -1 if backward else 1] for x, axis, backward in ways]
+    for slices in zip(*scanned, strict=True):
         outputs = body(*state, *map(np.asarray, slices))
         state = outputs[:count]
         rows.append(outputs[count:])
-    ways = zip(
-        _stacked(rows, results[count:]), setting("scan_output_axes"), setting("scan_output_directions"), strict=False
-    )
+    if rows:
+        stacked = _stacked(rows)
+    else:
+        shapes = [*(x.shape for x in state), *(x.shape[1:] for x in scanned)]
+        stacked = [empty_scan_output(graph, index, shapes) for index in range(count, graph.output_count)]
+    ways = zip(stacked, setting("scan_output_axes"), setting("scan_output_directions"), strict=False)
     return [*state, *(np.moveaxis(y[:: -1 if backward else 1], 0, axis) for y, axis, backward in ways)]
 
 
-def _batched_scan(body: Kernel, results: list[Value], attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
+def _batched_scan(body: Kernel, graph: Graph, attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
     """Opset 8 has a batch axis, and a length for each of its entries."""
     lengths, *operands = inputs
     count, longest = len(operands) - attributes["num_scan_inputs"], operands[-1].shape[1]
@@ -78,11 +83,14 @@ def _batched_scan(body: Kernel, results: list[Value], attributes: dict[str, Any]
     for index in range(len(operands[-1])):
         length = longest if lengths is None else lengths[index]
         own = [np.asarray(x[index]) for x in operands[:count]] + [x[index, :length] for x in operands[count:]]
-        outputs = _scan(body, results, settings, own)
+        outputs = _scan(body, graph, settings, own)
         batches.append(
             outputs[:count] + [np.pad(y, [(0, longest - length)] + [(0, 0)] * (y.ndim - 1)) for y in outputs[count:]]
         )
-    return _stacked(batches, results)
+    if not batches:
+        rows = (empty_scan_output(graph, index, ()) for index in range(count, graph.output_count))
+        return [*operands[:count], *(np.empty((0, longest, *y.shape[1:]), y.dtype) for y in rows)]
+    return _stacked(batches)
 
 
 def _sequence_map(body: Kernel, output_count: int, inputs: Sequence[Any]) -> list[Any]:
@@ -91,12 +99,5 @@ def _sequence_map(body: Kernel, output_count: int, inputs: Sequence[Any]) -> lis
     return [[row[index] for row in rows] for index in range(output_count)]
 
 
-def _stacked(rows: Sequence[Sequence[Any]], results: list[Value]) -> list[Any]:
-    if rows:
-        return [np.stack(column) for column in zip(*rows, strict=True)]
-    return [
-        np.empty(
-            (0, *(dim if isinstance(dim, int) else 0 for dim in value.shape or ())), value.dtype and value.dtype.numpy()
-        )
-        for value in results
-    ]
+def _stacked(rows: Sequence[Sequence[Any]]) -> list[Any]:
+    return [np.stack(column) for column in zip(*rows, strict=True)]

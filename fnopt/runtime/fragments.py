@@ -13,6 +13,7 @@ from fnopt.model.external import READ_BY_INFERENCE, belongs_outside
 from fnopt.model.lists import write_attribute
 from fnopt.model.stowage import declared_type
 from fnopt.model.weights import Array
+from fnopt.runtime.empty_rows import declared_sizes
 from fnopt.runtime.store import file_content
 
 
@@ -128,6 +129,8 @@ class Fragment:
             if value.origin and value.origin.shape is not None and len(value.origin.shape) <= 1 and not value.shape:
                 # ONNX Runtime wants a Loop's counter and condition declared, and gives them the rank that it finds.
                 declared.type.CopyFrom(ir.serde.serialize_value(value.origin).type)
+        if body.owner is not None and body.owner.op_type == "Loop":
+            _declare_rows(proto, body)
 
     def _name(self, value: Value) -> str:
         if value not in self._names:
@@ -163,6 +166,25 @@ class Fragment:
 
     def _size_name(self, dim: object) -> str:
         return self._size_names.setdefault(dim, f"size{len(self._size_names)}")
+
+
+def _declare_rows(proto: onnx.GraphProto, body: Graph) -> None:
+    """After no iteration, ONNX Runtime shapes a Loop's scan outputs by what it infers from the body's declarations."""
+    first_row = len(body.inputs) - 1
+    if body.origin is None or body.output_count <= first_row:
+        return
+    for written, row in zip(proto.output[first_row:], body.origin.outputs[first_row:], strict=True):
+        _declare_sizes(written, declared_sizes(row))
+    for written, carried in zip(proto.input[2:], body.inputs[2:], strict=True):
+        sizes, derived = declared_sizes(carried.origin), carried.shape
+        # Of these, only what inference confirms: the runtime would believe it in every iteration.
+        if sizes is not None and derived is not None and len(sizes) == len(derived):
+            _declare_sizes(written, [size if size == dim else None for size, dim in zip(sizes, derived, strict=True)])
+
+
+def _declare_sizes(written: onnx.ValueInfoProto, sizes: list[int | None] | None) -> None:
+    if sizes is not None and written.type.HasField("tensor_type"):
+        written.type.CopyFrom(onnx.helper.make_tensor_type_proto(written.type.tensor_type.elem_type, sizes))
 
 
 def _sealed_interfaces(nodes: Iterable[Node]) -> Iterator[ir.Value]:

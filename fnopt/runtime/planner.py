@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from fnopt.runtime.sessions import Session, Sessions
 
 
+class RefusedModelError(CompileError):
+    """ONNX Runtime finds fault with the nodes that it was given, so another placement may still work."""
+
+
 def plan(setting: Setting) -> Plan:
     """Without sessions in the setting, everything is interpreted."""
     with collection_paused():
@@ -65,9 +69,7 @@ class Planner(Interpreter):
         fragment = Fragment(nodes, graph.inputs, graph.outputs + controlled, self._judge.opsets, interface)
         try:
             return self._open(fragment, nodes, is_alone=True)
-        except CompileError as error:
-            if error.__cause__ is None:  # the device's fault, not the model's
-                raise
+        except RefusedModelError:
             return None
 
     def steps(self, graph: Graph) -> list[Step]:
@@ -111,10 +113,10 @@ class Planner(Interpreter):
         setting = self.setting
         try:
             session = self._sessions.open(fragment, is_alone=is_alone)
-        except CompileError:
+        except CompileError:  # the device's fault, not the model's
             raise
         except Exception as error:
-            raise CompileError(f"ONNX Runtime refuses a part of the model: {summary(error)}") from error
+            raise RefusedModelError(f"ONNX Runtime refuses a part of the model: {summary(error)}") from error
         inner = (each for node in nodes for body in node.subgraphs() for each in body.walk())
         for node in (*nodes, *inner):
             setting.placement.append(

@@ -25,10 +25,17 @@ class Driver:
     """Sweeps the graph in order. At each node it updates the shapes, then tries the rules for its operator."""
 
     def __init__(
-        self, inference: Inference, rules: Sequence[Rule], budget: Budget, *, exact_before_quantizers: bool
+        self,
+        inference: Inference,
+        rules: Sequence[Rule],
+        budget: Budget,
+        *,
+        exact_before_quantizers: bool,
+        exact: bool = False,
     ) -> None:
-        self.rewriter = Rewriter(inference, budget, self._requeue)
+        self.rewriter = Rewriter(inference, budget, self._requeue, exact=exact)
         self.hits: Counter[str] = Counter()
+        """By rule, in the order in which they first fired."""
         self.wanted: dict[Node, str] = {}
         """Nodes that would become an operator that the opset lacks."""
         self._inference, self._rules = inference, rules
@@ -99,6 +106,8 @@ class Driver:
             return
         rewriter = self.rewriter
         rewriter.graph = node.graph
+        if self.wanted:
+            self.wanted.pop(node, None)  # another rule may have changed the pattern since
         for rule in self._by_op.get(node.op) or self._index(node.op):
             try:
                 result = rule.apply(node, rewriter)

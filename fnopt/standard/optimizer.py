@@ -28,6 +28,9 @@ _INLINING = "inline_functions"
 STEPS = (duplicates.RULE_NAME, _INLINING)
 """No rules, but counted and skipped as if they were."""
 
+_WORTH_AN_OPSET = ("HardSwish", "RotaryEmbedding")
+"""The fusions that tests/benchmarks/fusions.py finds faster. ONNX Runtime makes the others itself, or gains nothing."""
+
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
 
 
@@ -98,6 +101,7 @@ class _Run:
             self._rules,
             self._budget,
             exact_before_quantizers=not self._options.requantize,
+            exact=self._options.exact,
         )
         if duplicates.RULE_NAME in self._steps and (repeated := duplicates.duplicate_weights(unit.graph)):
             driver.rewriter.commit(None, repeated)
@@ -105,7 +109,7 @@ class _Run:
         driver.run()
         self._context.rule_hits += driver.hits
         self._advice.update(driver.rewriter.advice.values())
-        self._wanted.update(driver.wanted.values())
+        self._wanted.update(op for node, op in driver.wanted.items() if node.alive and op in _WORTH_AN_OPSET)
         return pack(unit, is_function=is_function)
 
     def _advise(self) -> None:

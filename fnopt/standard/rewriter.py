@@ -11,6 +11,7 @@ from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, UNLISTED, Graph, Node, Value
 from fnopt.kernels.signature import signature
 from fnopt.standard.budget import Budget
+from fnopt.standard.exactness import changes_kernels
 
 
 class OpsetTooOldError(Exception):
@@ -23,10 +24,14 @@ class OpsetTooOldError(Exception):
 class Rewriter:
     """Rules build nodes here. These count only once the rule has returned a replacement and that is committed."""
 
-    def __init__(self, inference: Inference, budget: Budget, changed: Callable[[Node], None]) -> None:
+    def __init__(
+        self, inference: Inference, budget: Budget, changed: Callable[[Node], None], *, exact: bool = False
+    ) -> None:
         """`changed` is told of each node that a rule may now apply to."""
         unit = inference.unit
         self.unit, self.opset, self.sizes, self.constants = unit, unit.opset, unit.sizes, unit.constants
+        self.exact = exact
+        """Whether the user asks for the same bits. A rule that changes them only on some nodes must leave those."""
         self.memo: dict[Hashable, Any] = {}
         """For rules that remember what they have seen. Its entries may be out of date."""
         self.advice: dict[Node, str] = {}
@@ -42,7 +47,7 @@ class Rewriter:
         return known is not None and (dtype is None or known.accepts(dtype))
 
     def require(self, op: str) -> None:
-        """Give up the rule if the opset lacks `op`, and let the report say that a later one would pay."""
+        """Give up the rule if the opset lacks `op`, so that the report can say where a later one would pay."""
         if not self.has(op):
             raise OpsetTooOldError(op)
 
@@ -114,6 +119,8 @@ class Rewriter:
         if self.drafts:
             self.drafts = self._needed_drafts(replacements)
         is_sound = bool(replacements) and all(node.op and ("", node.op) not in self.unit.opaque for node in self.drafts)
+        if self.exact and any(changes_kernels(old, new) for old, new in replacements.items()):
+            is_sound = False
         if not (is_sound and self._budget.admits(self.drafts, replacements, must_shrink)):
             self.abandon()
             return False

@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 import fnopt
+from fnopt.model.load import load
+from fnopt.runtime.interpreter import Setting
+from fnopt.runtime.planner import plan
+from fnopt.runtime.sessions import Sessions
 from tests.model.files import weighted, write
 from tests.support import assert_close, no_pass, parse, run, sample_feed
 
@@ -146,3 +150,17 @@ def test_a_weight_that_several_sessions_read_is_in_memory_once(tmp_path):
     growth, sessions = map(int, python(RESIDENT_GROWTH, path, ORT_DISABLE_TELEMETRY="1").split())
     assert sessions == 5
     assert growth < 2 * 4096 * 4096 * 4
+
+
+@pytest.mark.parametrize("host_kernels", [{}, {("local", "Twice"): twice}], ids=["whole", "in parts"])
+def test_a_device_that_fails_to_start_is_an_error(host_kernels):
+    class Failing(Sessions):
+        def _start(self, *arguments):
+            raise fnopt.CompileError("the device failed") from RuntimeError("out of memory")
+
+    last = "local.Twice" if host_kernels else "Abs"
+    model = load(parse(f"(float[2] x) => (float[2] y) {{ a = Neg(x)  y = {last}(a) }}")).to_model()
+    setting = Setting(model, host_kernels, Failing(["cpu"], 2))
+    with pytest.raises(fnopt.CompileError, match=r"^the device failed$"):
+        plan(setting)
+    assert not setting.placement

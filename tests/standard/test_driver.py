@@ -2,9 +2,11 @@ import sys
 
 import pytest
 
+from fnopt.context import PassContext
 from fnopt.graph.inference import Inference
 from fnopt.graph.unpack import Unit
 from fnopt.model.load import load
+from fnopt.standard import StandardPass
 from fnopt.standard.budget import Budget
 from fnopt.standard.driver import Driver
 from fnopt.standard.rule import rule
@@ -97,3 +99,12 @@ def test_a_malformed_node_is_left_as_it_is(node):
 
 def test_each_rule_is_headed_by_its_identity():
     assert all(rule.identity for rule in RULES)
+
+
+def test_the_context_lists_the_rules_in_the_order_in_which_they_first_fired():
+    text = """(float[2] x) => (float[2] y) { a = local.F(x)  n = Neg(a)  m = Neg(n)
+        i = Identity(m)  j = Identity(i)  k = Identity(j)  y = Sin(k) }
+        <domain: "local", opset_import: ["" : 18]> F (a) => (b) { b = Cos(a) }"""
+    context = PassContext()
+    StandardPass().run(load(parse(text)).to_model(), context)
+    assert list(context.rule_hits.items()) == [("inline_functions", 1), ("cancel_negations", 1), ("remove_copy", 3)]

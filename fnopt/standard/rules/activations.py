@@ -43,7 +43,8 @@ def fuse_hard_swish(node: Node, rewriter: Rewriter) -> Value | None:
     """x * clip(x + 3, 0, 6) / 6 = x * hard_sigmoid(x, 1/6, 1/2) = hard_swish(x)"""
     for x, gate, factor in _gated(node):
         if (ramp := gate.only_from("HardSigmoid")) and ramp.inputs[0] is x:
-            if factor == 1 and is_about(ramp.attrs["alpha"], 1 / 6, None) and ramp.attrs["beta"] == 0.5:
+            is_usual = factor == 1 and is_about(ramp.attrs["alpha"], 1 / 6, None) and ramp.attrs["beta"] == 0.5
+            if is_usual and rewriter.has("HardSwish"):  # this form is as fast, and no reason for a later opset
                 return rewriter.add("HardSwish", x)
         elif _ramp_input(gate) is x and is_about(factor, 1 / 6, x.dtype):
             return rewriter.add("HardSwish", x)
@@ -63,13 +64,14 @@ def fuse_hard_sigmoid(node: Node, rewriter: Rewriter) -> Value | None:
 
 @rule("Mul", stage=Stage.FUSE, rounds=True)
 def fuse_swish(node: Node, rewriter: Rewriter) -> Value | None:
-    """x * sigmoid(a * x) = swish(x, a)"""
+    """x * sigmoid(x / c) = swish(x, 1 / c); without the division, ONNX Runtime has a faster fusion of its own"""
     if rewriter.opset > LAST_RUNNABLE_OPSET["Swish"]:
         return None
     for x, gate in both_orders(node):
-        if (sigmoid := gate.only_from("Sigmoid")) and x.dtype in FUSED_TYPES:
-            argument, scale = (x, 1.0) if sigmoid.inputs[0] is x else unscaled(sigmoid.inputs[0])
-            if argument is x:
+        sigmoid = gate.only_from("Sigmoid")
+        if sigmoid and x.dtype in FUSED_TYPES and sigmoid.inputs[0].made_by("Div"):
+            argument, scale = unscaled(sigmoid.inputs[0])
+            if argument is x and sigmoid.inputs[0] is not x:
                 return rewriter.add("Swish", x, alpha=scale)
     return None
 

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import FLOATS
+from fnopt.standard.exactness import has_one_right_result
 from fnopt.standard.matching import both_orders, scalar_beside, uniform, with_scalar
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
@@ -27,7 +28,7 @@ def remove_neutral_operand(node: Node, rewriter: Rewriter) -> Value | None:
         keeps_shape = constant.rank == 0 or (value.shape is not None and value.shape == node.output.shape)
         is_float_zero = isinstance(element, float) and not element
         clears_sign = is_float_zero and (math.copysign(1, element) > 0) == (node.op == "Add")
-        if keeps_shape and (not clears_sign or _zero_sign_is_free(value, node)):
+        if keeps_shape and (not clears_sign or (not rewriter.exact and _zero_sign_is_free(value, node))):
             return value
     return None
 
@@ -103,6 +104,8 @@ def invert_comparison(node: Node, rewriter: Rewriter) -> Value | None:
 @rule("Where")
 def simplify_where(node: Node, rewriter: Rewriter) -> Value | None:
     """where(true, a, b) = a, where(c, a, a) = a, and where(not c, a, b) = where(c, b, a)"""
+    if rewriter.exact and not has_one_right_result(node):
+        return None
     condition, chosen, otherwise = node.inputs
     if negation := condition.only_from("Not"):
         return rewriter.like(node, negation.inputs[0], otherwise, chosen)

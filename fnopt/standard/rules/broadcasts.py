@@ -7,6 +7,7 @@ import numpy as np
 from fnopt.graph.dims import with_rank
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import BROADCASTING
+from fnopt.standard.exactness import has_one_right_result
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
 
@@ -18,6 +19,8 @@ _MOST_OPERANDS = 8
 def broadcast_instead(node: Node, rewriter: Rewriter) -> Value | None:
     """expand(x, s) + y = x + y, where y is wide enough to give the same shape"""
     if node.output.shape is None or len(node.inputs) > _MOST_OPERANDS:
+        return None
+    if rewriter.exact and not has_one_right_result(node):
         return None
     if node.op in ("Max", "Min", "Sum", "Mean") and rewriter.opset < 8:  # they did not broadcast yet
         return None

@@ -14,6 +14,7 @@ from fnopt.kernels import find_kernel
 from fnopt.kernels.table import Kernel
 from fnopt.limits import MOST_FOLDED_BYTES
 from fnopt.model.weights import LARGE, Array, byte_size
+from fnopt.standard.exactness import has_one_right_result
 from fnopt.standard.foldable import FOLDABLE, is_defined_on, is_defined_on_any_data, is_foldable
 from fnopt.standard.matching import operation_key
 from fnopt.standard.rewriter import Rewriter
@@ -61,6 +62,8 @@ def _fold(node: Node, operands: Sequence[Value], rewriter: Rewriter) -> list[Val
     dtype, dims = node.output.dtype, static(node.output.shape)
     bound = _loose_bound(node, operands) if dims is None else dims
     if dtype is None or bound is None or not is_foldable(node, operands[0]):
+        return []
+    if rewriter.exact and not has_one_right_result(node):
         return []
     is_turn = node.op == "Transpose" and tuple(node.attrs.get("perm") or (1, 0)) == (1, 0)
     if is_turn and operands[0].nbytes >= LARGE and (turned := rewriter.constants.transposed(operands[0])):

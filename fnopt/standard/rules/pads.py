@@ -9,6 +9,7 @@ import numpy as np
 from fnopt.graph.dims import positive, static
 from fnopt.graph.inference.layout import pad_amounts
 from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.standard.exactness import has_one_right_result
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import rule
 
@@ -19,6 +20,8 @@ def absorb_pad(node: Node, rewriter: Rewriter) -> Value | None:
     pad = node.inputs[0].made_by("Pad")
     found = pad and _constant_padding(pad)
     if pad is None or found is None or node.attrs["auto_pad"] not in ("NOTSET", "VALID") or len(node.outputs) > 1:
+        return None
+    if rewriter.exact and not has_one_right_result(node):
         return None
     amounts, fill = found
     own = node.attrs.get("pads") or (0,) * (2 * len(amounts) - 4)

@@ -14,6 +14,7 @@ from fnopt.graph.inference.table import replaced
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import FLOATS, UNARY
 from fnopt.standard.building import MOVABLE_TYPES, reshaped, split, transposed
+from fnopt.standard.exactness import has_one_right_result
 from fnopt.standard.matching import operation_key, with_constant
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
@@ -25,7 +26,7 @@ _LEAST_DEPTH, _NARROW = 32, 256
 _MOST_READERS = 64
 
 
-@rule("MatMul", "Gemm", stage=Stage.REGROUP)
+@rule("MatMul", "Gemm", stage=Stage.REGROUP, rounds=True)  # the width of a product decides how its sums are grouped
 def merge_sibling_matmuls(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
     """x @ a, x @ b, x @ c = split(x @ concat(a, b, c))"""
     group = _siblings(node)
@@ -135,6 +136,8 @@ def _hoist_biases(node: Node, axis: int, lengths: Sequence[int], rewriter: Rewri
 
 def _hoist_unary(parts: _Parts, rewriter: Rewriter) -> list[Value] | None:
     first = parts.readers[0]
+    if rewriter.exact and not has_one_right_result(first):
+        return None
     if len(set(map(operation_key, parts.readers))) > 1 or first.output.dtype not in MOVABLE_TYPES:
         return None
     return split(rewriter, rewriter.like(first, parts.whole), parts.axis, parts.lengths)

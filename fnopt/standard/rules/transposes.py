@@ -13,6 +13,7 @@ from fnopt.graph.inference.layout import pad_amounts, permutation
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY
 from fnopt.standard.building import MOVABLE_TYPES, reshaped, transposed
+from fnopt.standard.exactness import has_one_right_result
 from fnopt.standard.rewriter import Rewriter
 from fnopt.standard.rule import Stage, rule
 
@@ -55,7 +56,7 @@ def transpose_without_merging(node: Node, rewriter: Rewriter) -> Value | None:
 def move_transposes(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
     """f(transpose(x), transpose(y)) = transpose(f(x, y)), over a whole region, where transposes then cancel"""
     order = permutation(node)
-    region = _region(node, order) if order and node.inputs[0].dtype in MOVABLE_TYPES else {}
+    region = _region(node, order, rewriter.exact) if order and node.inputs[0].dtype in MOVABLE_TYPES else {}
     if order is None or not region or not _may_pay(region, order):
         return None
     moved: dict[Value, Value] = {}
@@ -74,13 +75,15 @@ def move_transposes(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None
     return replacements
 
 
-def _region(start: Node, order: tuple[int, ...]) -> dict[Node, None]:
+def _region(start: Node, order: tuple[int, ...], exact: bool) -> dict[Node, None]:
     """The nodes downstream of `start`, in order, that can work on untransposed values without any new Transpose."""
     region: dict[Node, None] = {}
     values = [start.output]
     for value in values:
         for reader, _ in value.uses if len(value.uses) <= _LARGEST_REGION else ():
             if reader in region or reader.graph is not start.graph or _moved_parameters(reader, order) is None:
+                continue
+            if exact and not has_one_right_result(reader):
                 continue
             operands = _data_inputs(reader)
             is_ready = value in operands and all(v.producer in region or _is_free(v, order) for v in operands)

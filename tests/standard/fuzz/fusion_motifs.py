@@ -24,7 +24,8 @@ def activations(b):
         case "ramp":
             gate, factor = b.op("Clip", scalar_op(b, "Add", x, nearly(b, 3)), min=0.0, max=6.0), 1 / 6
         case _:
-            gate, factor = b.op("Sigmoid", scalar_op(b, "Mul", x, 1.702) if b.chance(0.5) else x, rounds=True), None
+            scaled = scalar_op(b, "Div", x, 1.702) if b.chance(0.5) else x
+            gate, factor = b.op("Sigmoid", scaled, rounds=True), None
     operands = [x if b.chance(0.8) else b.op("Abs", x), gate]
     place = b.choose(0, 1, 1, 2) if factor else None
     if place in (0, 1):

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 from hypothesis import assume, given, note
@@ -52,6 +53,16 @@ def check_results(builder, model, outputs, accepted):
     assert next(with_reuse) <= next(with_reuse)
 
 
+def check_exact_results(builder, model, accepted):
+    """With `exact`, each bit stays, NaN's payload aside."""
+    after = session(optimize_unverified(model, options={"exact": True}).to_proto())
+    for index, expected in accepted.items():
+        for actual, wanted in zip(after.run(None, builder.feeds[index]), expected, strict=True):
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+            if wanted.dtype.kind == "f":
+                np.testing.assert_array_equal(np.signbit(actual[wanted == 0]), np.signbit(wanted[wanted == 0]))
+
+
 def check_shapes(builder, model, accepted):
     """A derived number is the real size, and one expression is one size."""
     unit = Unit(load(model).to_model().graph)
@@ -79,6 +90,7 @@ def test_results_and_derived_shapes_hold(source):
     note(onnx.printer.to_text(model))
     check_shapes(builder, model, accepted)
     check_results(builder, model, outputs, accepted)
+    check_exact_results(builder, model, accepted)
 
 
 def test_the_generator_makes_every_rule_fire():

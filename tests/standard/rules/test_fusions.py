@@ -41,13 +41,29 @@ def test_nearly_gelu_stays(gate, changed):
     assert_stays(of_x(f"{gate}  d = Mul(x, c)  y = Mul(d, half)", **changed))
 
 
+RAMP = "a = Add(x, three)  b = Clip(a, zero, six)"
+
+
 def test_the_report_names_the_opset_that_would_pay():
-    model = of_x(f"{ERF}  d = Mul(x, c)  y = Mul(d, half)", opset=17)
+    model = of_x(f"{RAMP}  c = Mul(x, b)  y = Div(c, six)", opset=13)
     assert_stays(model)
     assert optimize_unverified(model).report.notes == [
-        "With --opset 20, groups of nodes would become standard operators: 1 Gelu."
+        "With --opset 14, groups of nodes would become standard operators: 1 HardSwish."
     ]
-    assert_becomes(model, "Gelu", opset=20)
+    assert_becomes(model, "HardSwish", opset=14)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{ERF}  d = Mul(x, c)  y = Mul(d, half)",
+        "b = Sigmoid(x)  y = Mul(x, b)",
+        "a = Div(x, three)  b = Sigmoid(a)  y = Mul(x, b)",
+        f"{RAMP}  c = Div(b, six)  y = Mul(x, c)",  # it becomes x * HardSigmoid(x), which is as fast as HardSwish
+    ],
+)
+def test_the_report_names_no_opset_for_a_fusion_that_gains_no_time(body):
+    assert optimize_unverified(of_x(body, opset=13)).report.notes == []
 
 
 SHIFTED = "m = ReduceMax(x, last)  s = Sub(x, m)  e = Exp(s)"
@@ -70,17 +86,21 @@ def test_log_softmax_in_float64_stays_as_onnx_runtime_would_turn_nan_into_number
 
 
 def test_hard_swish_and_hard_sigmoid():
-    ramp = "a = Add(x, three)  b = Clip(a, zero, six)"
-    assert_becomes(of_x(f"{ramp}  c = Mul(x, b)  y = Div(c, six)"), "HardSwish")
+    assert_becomes(of_x(f"{RAMP}  c = Mul(x, b)  y = Div(c, six)"), "HardSwish")
     assert_becomes(of_x("a = HardSigmoid<alpha=0.16666667>(x)  y = Mul(a, x)"), "HardSwish")
-    assert_becomes(of_x(f"{ramp}  y = Div(b, six)"), "HardSigmoid")
+    assert_becomes(of_x(f"{RAMP}  y = Div(b, six)"), "HardSigmoid")
     assert_stays(of_x("a = HardSigmoid(x)  y = Mul(a, x)"))
 
 
 def test_swish_only_at_the_opset_at_which_onnx_runtime_runs_it():
-    body = "a = Mul(x, three)  b = Sigmoid(a)  y = Mul(x, b)"
+    body = "a = Div(x, three)  b = Sigmoid(a)  y = Mul(x, b)"
     assert_becomes(of_x(body), "Swish")
     assert_stays(of_x(body, opset=25))
+
+
+@pytest.mark.parametrize("gate", ["b = Sigmoid(x)", "a = Mul(x, three)  b = Sigmoid(a)"])
+def test_no_swish_where_onnx_runtime_has_a_faster_fusion(gate):
+    assert_stays(of_x(f"{gate}  y = Mul(x, b)"))
 
 
 RMS = "p = Pow({0}, two)  v = ReduceMean(p, axes)  e = Add(v, eps)  r = Sqrt(e)  n = Div({0}, r)"
