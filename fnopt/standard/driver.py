@@ -41,6 +41,8 @@ class Driver:
         self._inference, self._rules = inference, rules
         self._exact: set[Node] = set()
         self._by_op: dict[str, list[Rule]] = {}
+        menders = [rule for rule in rules if rule.mends]
+        self._mending = {op: [each for each in menders if op in each.ops] for rule in menders for op in rule.ops}
         self._stage = Stage.CLEAN
         self._sweep_number = 0
         self._new: deque[Node] = deque()
@@ -102,13 +104,14 @@ class Driver:
     def _visit(self, node: Node) -> None:
         node.swept = self._sweep_number
         self._inference.infer(node)
-        if not node.op:
+        if not node.op and (node.signature is None or node.op_type not in self._mending):
             return
         rewriter = self.rewriter
         rewriter.graph = node.graph
         if self.wanted:
             self.wanted.pop(node, None)  # another rule may have changed the pattern since
-        for rule in self._by_op.get(node.op) or self._index(node.op):
+        rules = (self._by_op.get(node.op) or self._index(node.op)) if node.op else self._mending[node.op_type]
+        for rule in rules:
             try:
                 result = rule.apply(node, rewriter)
             except OpsetTooOldError as error:

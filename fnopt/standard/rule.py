@@ -40,6 +40,8 @@ class Rule:
     """Whether to discard a result that does not lower the number of nodes."""
     rounds: bool
     """Whether it regroups floating-point arithmetic, so that the last bits of a result may change."""
+    mends: bool = False
+    """Whether it is also tried on a standard node that shape inference has refused, which other rules never see."""
 
     @property
     def identity(self) -> str:
@@ -47,9 +49,9 @@ class Rule:
 
 
 def rule(
-    *ops: str, stage: Stage = Stage.CLEAN, must_shrink: bool = False, rounds: bool = False
+    *ops: str, stage: Stage = Stage.CLEAN, must_shrink: bool = False, rounds: bool = False, mends: bool = False
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule of the function that follows, to be tried on each node of one of the operators `ops`."""
     if not all(isinstance(op, str) for op in ops):
         raise UsageError('a rule names its operators, as in @rule("Relu")')
-    return lambda function: Rule(function.__name__, function, ops, stage, must_shrink, rounds)
+    return lambda function: Rule(function.__name__, function, ops, stage, must_shrink, rounds, mends)

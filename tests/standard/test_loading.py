@@ -128,6 +128,48 @@ def test_a_stale_output_shape_does_not_reach_other_readers(copy):
     assert_close(run_by_default(optimize_unverified(model).to_proto(), feed), [np.sin(feed["x"]), np.array([3, 2])])
 
 
+@pytest.mark.parametrize("step", [-1, -2])
+@pytest.mark.parametrize(("dtype", "end"), [(np.int64, 2**63 - 1), (np.int64, 2**31 - 1), (np.int32, 2**31 - 1)])
+def test_a_backward_slice_to_the_largest_integer_keeps_its_length_once_its_start_is_known(dtype, end, step):
+    to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    text = f"""(float[5] x, float[N,3] z) => (float[?] y, int64[1] n) {{
+        s = Shape(z)  m = Gather(s, one)  start = Cast<to={to}>(m)
+        y = Slice(x, start, end, axis, step)  n = Shape(y) }}"""
+    model = parse(text, end=dtype([end]), axis=dtype([0]), step=dtype([step]), one=[1])
+    feed = sample_feed(model)
+    expected = feed["x"][3::step]
+    assert_close(run_by_default(optimize_unverified(model).to_proto(), feed), [expected, np.int64(expected.shape)])
+
+
+def test_a_forward_slice_keeps_its_end_beside_a_backward_one():
+    text = "(float[N,M] x) => (float[?,?] y) { y = Slice(x, starts, ends, axes, steps) }"
+    model = parse(text, starts=[1, -1], ends=[2**63 - 1] * 2, axes=[0, 1], steps=[1, -1])
+    assert_becomes(model, "Slice", by="spell_backward_end", feeds=[sample_feed(model, size) for size in (0, 1, 3)])
+
+
+TARGETS = {
+    "a size is reused": "b = Slice(s, zero, one)  t = Concat<axis=0>(b, six, c, eight)",
+    "a size is folded beside a copy": "t = Concat<axis=0>(a, most, c, eight)",
+    "a size is folded beside a zero": "t = Concat<axis=0>(zero, most, c, eight)",
+}
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_computed_reshape_target_still_fits_an_empty_batch(name, opset):
+    text = f"""(float[N,6,K] x, float[M,6] z) => (float[?,?,?,?] y, int64 g, int64[1] a) {{
+        s = Shape(x)  g = Gather(s, first)  a = Unsqueeze(g, zero)
+        other = Shape(z)  c = Gather(other, zero)  least = Min(c, six)  most = Max(least, six)
+        {TARGETS[name]}  y = Reshape(x, t) }}"""
+    model = parse(text, opset, first=np.int64(0), zero=[0], one=[1], six=[6], eight=[8])
+    feeds = [{"x": np.ones((batch, 6, 24), np.float32), "z": np.ones((3, 6), np.float32)} for batch in (0, 2)]
+    for feed in feeds:
+        assert_runs_alike(model, feed)
+    unguarded = optimize_unverified(model, options={"skip": "guard_reshape_target"}).to_proto()
+    with pytest.raises(Exception, match="0,6,-1,8"):
+        run_by_default(unguarded, feeds[0])
+
+
 def test_a_folded_output_may_be_declared_with_a_stale_shape():
     model = parse("(float[2] x) => (float[2] y, float[1] k) { y = Sin(x)  k = Concat<axis=0>(w, w) }", w=(2,))
     assert_runs_alike(model, sample_feed(model))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from fnopt.graph.dims import static
+from fnopt.graph.dims import positive, static
 from fnopt.graph.inference.items import ITEM_RULES
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.sizes import is_size
@@ -76,6 +76,47 @@ def rebuild_sizes(node: Node, rewriter: Rewriter) -> Value | None:
     computed = [operand for source in sources for operand in source.inputs if operand.dtype == value.dtype]
     vector = size_vector(rewriter, value.items, measured, computed)
     return None if vector is None else reshaped(rewriter, vector, value.shape)
+
+
+@rule("Reshape", stage=Stage.REGROUP)
+def guard_reshape_target(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
+    """reshape(x, [0, n]) = reshape(x, [shape(x)[0], n]), where ONNX Runtime would put -1 for n, and fail on an empty x
+
+    Its ReshapeFusion writes 0 for each Unsqueeze(Gather(Shape)) in a concatenated target, and -1 for the one computed
+    size that is left. It leaves a target alone that has two sizes in any other spelling.
+    """
+    concat = node.input(1).only_from("Concat")
+    target = concat and concat.output.items
+    if concat is None or not target or -1 in target or concat.graph is not node.graph:
+        return None
+    computed = [value for value in concat.inputs if value.tensor is None]
+    if any(value.shape != (1,) for value in computed):
+        return None
+    if len(computed) > 1:
+        return {value: listed for value in computed if (listed := _gathered_as_list(value, rewriter))}
+    dims = node.inputs[0].shape
+    if not computed or node.attrs.get("allowzero") or 0 not in target:
+        return None
+    for axis, size in enumerate(target):
+        # A size that is known to be 0 would be folded back into the target.
+        if size == 0 and (dims is None or (axis < len(dims) and dims[axis] != 0 and not positive(dims[axis]))):
+            copy = rewriter.add("Gather", rewriter.add("Shape", node.inputs[0]), indices=[axis])
+            pieces = (
+                copy if place == axis else rewriter.constants.of_ints([item]) if isinstance(item, int) else computed[0]
+                for place, item in enumerate(target)
+            )
+            return {concat.output: rewriter.add("Concat", *pieces, axis=0)}
+    return None
+
+
+def _gathered_as_list(size: Value, rewriter: Rewriter) -> Value | None:
+    """shape[[i]] in place of unsqueeze(shape[i]), if that size may be zero."""
+    lift = size.made_by("Unsqueeze")
+    pick = lift and lift.graph is rewriter.graph and lift.inputs[0].made_by("Gather")
+    if not pick or not pick.inputs[0].made_by("Shape") or (size.items and positive(size.items[0])):
+        return None
+    indices = pick.ints("indices")
+    return rewriter.add("Gather", pick.inputs[0], indices=indices) if indices else None
 
 
 def _sources(node: Node) -> list[Node]:

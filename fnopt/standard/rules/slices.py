@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from fnopt.graph.inference.layout import slice_ranges
+from fnopt.graph.dims import LARGEST_SIZE
+from fnopt.graph.inference.layout import TO_THE_END, slice_ranges
 from fnopt.graph.nodes import Node, Value
 from fnopt.standard.building import MOVABLE_TYPES, split
 from fnopt.standard.matching import part_of
@@ -13,6 +14,22 @@ from fnopt.standard.rule import Stage, rule
 
 _Ranges = dict[int, tuple[int, int, int]]
 _BEFORE_THE_START = -(2**63)
+
+
+@rule("Slice", mends=True)
+def spell_backward_end(node: Node, rewriter: Rewriter) -> Value | None:
+    """x[a:INT_MAX:-1] = x[a::-1], as ONNX Runtime computes it; its shape inference takes the first for empty"""
+    steps = node.ints("steps")
+    ends = node.ints("ends") if steps and min(steps) < 0 else None
+    dtype = node.operand("ends").dtype
+    if not steps or not ends or len(ends) != len(steps) or dtype is None:
+        return None
+    least, largest = int(dtype.min), (TO_THE_END, LARGEST_SIZE)
+    spelled = tuple(least if step < 0 and end in largest else end for end, step in zip(ends, steps, strict=True))
+    if spelled == ends:
+        return None
+    data, starts, _, *others = node.inputs
+    return rewriter.add("Slice", data, starts, rewriter.constants.of_ints(spelled, dtype), *others)
 
 
 @rule("Slice")
