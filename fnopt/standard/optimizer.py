@@ -29,7 +29,7 @@ STEPS = (duplicates.RULE_NAME, _INLINING)
 """No rules, but counted and skipped as if they were."""
 
 _WORTH_AN_OPSET = ("HardSwish", "RotaryEmbedding")
-"""The fusions that tests/benchmarks/fusions.py finds faster. ONNX Runtime makes the others itself, or gains nothing."""
+"""The fusions that tests/benchmarks/fusions.py finds faster in each form that needs a later opset."""
 
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
 
