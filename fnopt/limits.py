@@ -16,5 +16,7 @@ MOST_FEED_BYTES = 1 << 30
 """For one set of generated inputs."""
 MOST_ACTIVATION_BYTES = 4 << 30
 """For any tensor that generated inputs lead to."""
+MOST_SESSION_BYTES = 600_000_000
+"""A verification runs a result with no more weights than this as one session too, which holds them all in memory."""
 MOST_LOOP_RUNS, MOST_LOOP_GROWTH_BYTES = 20_000, 128 << 20
 """In a verification."""

@@ -23,6 +23,14 @@ class Verification:
     seconds: float = 0
     cached: bool = False
     """Whether an earlier job came to it."""
+    session: Literal["ran", "loaded", "refused"] | None = None
+    """What ONNX Runtime did with the result as one session. It may refuse only what it refuses in the original too."""
+    nodes_unreached: int = 0
+    """How many of the result's nodes are in branches or loops that no input led into."""
+    output_difference: float | None = None
+    """How far an output differs, relative to its norm, where rounding was shown to explain that."""
+    rounding_difference: float | None = None
+    """How far rounding alone moves the same output."""
     feed: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """Those inputs."""
 

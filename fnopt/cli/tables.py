@@ -57,7 +57,8 @@ def verdict(verification: Verification | None) -> str:
 
 def explanation(report: Report) -> Iterator[str]:
     """Which rules fired, and what is left."""
-    yield from table([("Rule", "fired"), *report.rule_hits.items()]) if report.rule_hits else ["No rule fired."]
+    hits = sorted(report.rule_hits.items(), key=lambda hit: -hit[1])
+    yield from table([("Rule", "fired"), *hits]) if hits else ["No rule fired."]
     yield ""
     yield from table([("Operator", "left"), *report.after.operators.items()])
     yield ""

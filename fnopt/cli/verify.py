@@ -16,6 +16,8 @@ from fnopt.cli.terminal import Progress, echo_json, reporting_errors
 @click.argument("original", type=options.PATH)
 @click.argument("candidate", type=options.PATH)
 @options.verifying
+@click.option("--nonempty", is_flag=True, help="Promise that no dynamic dimension of an input is ever zero.")
+@click.option("--trust-names", is_flag=True, help="Promise that dimensions of one name always have one size.")
 @options.exporting_metrics
 @options.printing
 def command(original: Path, candidate: Path, inputs: list[Path], as_json: bool, quiet: bool, **keywords: Any) -> None:

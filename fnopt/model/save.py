@@ -76,6 +76,16 @@ def save(
     return Saved(target, data_path, size + sum(map(len, pieces)), superseded)
 
 
+def save_without_weights(model: Packed, target: Path) -> None:
+    """Write the model file as with external data, but beside a data file of zeros that takes no room on the disk."""
+    data_path, sizes = target.with_name(f"{target.name}.data"), {i: model.weights[i].nbytes for i in model.outside}
+    with data_path.open("wb") as file:
+        file.truncate(max(sizes.values(), default=0))
+    places = {i: framing.external_fields(location=data_path.name, offset=0, length=size) for i, size in sizes.items()}
+    target.touch()
+    write_pieces(_model_pieces(model, places), target, None)
+
+
 @contextlib.contextmanager
 def failing_to_write(target: Path) -> Iterator[None]:
     try:

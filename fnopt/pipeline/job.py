@@ -19,6 +19,7 @@ from fnopt.pipeline.report import Census, Report
 from fnopt.pipeline.request import Changes, Request
 from fnopt.pipeline.verifying import Verifier, rules_to_blame
 from fnopt.registry import DEFAULT_PASS, missing_control_nodes
+from fnopt.runtime.type_notes import repair_type_notes
 from fnopt.verify.form import lost_metadata, sound_skeleton
 
 
@@ -39,7 +40,7 @@ class Job:
         if report.pass_name not in (None, DEFAULT_PASS):  # whose rewriter cannot build such a graph
             _require_sound(model, report.pass_name)
         report.after = Census.of(model)
-        report.rule_hits = {str(rule): int(count) for rule, count in context.rule_hits.most_common()}
+        report.rule_hits = {str(rule): int(count) for rule, count in context.rule_hits.items()}
         report.notes += map(str, context.notes)
         report.control_rets = list(context.control_rets)
         report.control_rets_updated = report.control_rets != self._control_rets
@@ -67,12 +68,14 @@ class Job:
         verifier = Verifier(request.checks, request.kernels)
         has_run = report.pass_name is not None and report.pass_error is None
         if not has_run and request.changes.opset is None:
-            return verifier.conclude(Verification("verified", "nothing was rewritten"), self._source.label)
+            return verifier.conclude(verifier.compare(None, model, source=self._source.to_model), self._source.label)
         reference = self._prepared(dataclasses.replace(request.changes, opset=None))
         if lost := lost_metadata(model, reference):
             verification = Verification("mismatch", f"the interface has changed: {lost}")
         else:
-            verification = verifier.compare(reference, model)
+            verification = verifier.compare(reference, model, source=self._source.to_model)
+        if verification.outcome == "mismatch" and verification.session == "refused" and request.changes.exact_opset:
+            verification.outcome = "not_verifiable"  # The user asked for this opset, whether the runtime has it or not.
 
         def is_right_without(rules: Sequence[str]) -> bool:
             try:
@@ -95,11 +98,15 @@ class Job:
                 raise UsageError(f"the model has no node {listing(missing)} to keep; its nodes are {known}")
             size = sum(file.size for file in source.files) if source.file else None
             report = Report(source.label, size, self._registry.pass_name, census, census, [*self._control_rets])
-            return prepare(model, self._request.changes, self._control_rets, report.notes), report
+            return self._prepare(model, self._request.changes, report.notes), report
 
     def _prepared(self, changes: Changes) -> ir.Model:
         with collection_paused():
-            return prepare(self._source.to_model(), changes, self._control_rets, [])
+            return self._prepare(self._source.to_model(), changes, [])
+
+    def _prepare(self, model: ir.Model, changes: Changes, notes: list[str]) -> ir.Model:
+        notes += repair_type_notes(model)
+        return prepare(model, changes, self._control_rets, notes)
 
 
 def _require_sound(model: ir.Model, pass_name: str | None) -> None:

@@ -47,6 +47,10 @@ class Checks:
     rtol: float | None
     atol: float | None
     strict: bool
+    nonempty: bool = False
+    """The caller's promise that no dynamic dimension is ever zero."""
+    trust_names: bool = False
+    """The caller's promise that dimensions of one name always have one size."""
 
     def __post_init__(self) -> None:
         for name, tolerance in (("rtol", self.rtol), ("atol", self.atol)):
@@ -89,7 +93,9 @@ class Request:
         self._context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(self.kernels))
         chosen = None if outputs is None else names(outputs)
         self.changes = Changes(input_shapes or {}, dims or {}, chosen, freeze_defaults, opset, exact_opset)
-        self.checks = Checks(feed_list(feeds), rtol, atol, strict) if verify else None
+        promises = {key.replace("-", "_") for key, value in self._context.options.items() if value is True}
+        checks = Checks(feed_list(feeds), rtol, atol, strict, "nonempty" in promises, "trust_names" in promises)
+        self.checks = checks if verify else None
         self.cache, self.keeps_going = cache, on_error == "keep"
         self.registry = registry or global_registry()
         self.registry.load_default()

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
     """The first generated inputs on which the model runs."""
-    from fnopt.verify.inputs import sample_feeds  # a cached model on given inputs needs no onnx
-    from fnopt.verify.sizes import TOO_LARGE
+    # A cached model on given inputs needs no onnx.
+    from fnopt.verify.inputs.ordinary import TOO_LARGE, sample_feeds
 
     reason = TOO_LARGE
     for group in sample_feeds(executable.model):

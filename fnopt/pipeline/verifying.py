@@ -13,8 +13,10 @@ import onnx_ir as ir
 
 from fnopt import metrics
 from fnopt.errors import VerificationError
+from fnopt.graph.unpack import Promises
 from fnopt.model.load import ModelLike, load
 from fnopt.model.memory import collection_paused
+from fnopt.model.sources import watching
 from fnopt.outcome import Verification
 from fnopt.pipeline.request import Checks, Feeds, feed_list
 from fnopt.runtime.archives import write_arrays
@@ -26,14 +28,32 @@ class Verifier:
     checks: Checks
     host_kernels: Mapping[Operator, HostKernel]
 
-    def compare(self, reference: ir.Model, candidate: ir.Model, feed: Mapping[str, Any] | None = None) -> Verification:
-        from fnopt.verify.comparison import compare  # brings in ONNX Runtime, which verify=False does without
+    def compare(
+        self,
+        reference: ir.Model | None,
+        candidate: ir.Model,
+        feed: Mapping[str, Any] | None = None,
+        *,
+        source: Callable[[], ir.Model] | None = None,
+    ) -> Verification:
+        """Compare the two models, on `feed` alone if one is given.
+
+        `source` returns the model before the user's edits. If ONNX Runtime loads that, it must load the candidate.
+        Without a reference, nothing was rewritten, and that is the only check.
+        """
+        from fnopt.verify import comparison  # brings in ONNX Runtime, which verify=False does without
         from fnopt.verify.tolerance import Tolerance
 
         start, feeds = time.perf_counter(), self.checks.feeds if feed is None else [feed]
         tolerance = Tolerance(self.checks.rtol, self.checks.atol)
+        promises = Promises(self.checks.nonempty, self.checks.trust_names)
         with collection_paused():
-            verification = compare(reference, candidate, feeds, tolerance, self.host_kernels)
+            if reference is None:
+                verification = comparison.check_loading(candidate, source)
+            else:
+                verification = comparison.compare(
+                    reference, candidate, feeds, tolerance, self.host_kernels, promises, source
+                )
         verification.seconds = time.perf_counter() - start
         return verification
 
@@ -58,13 +78,18 @@ def verify_models(
     rtol: float | None = None,
     atol: float | None = None,
     strict: bool = False,
+    nonempty: bool = False,
+    trust_names: bool = False,
     host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
 ) -> Verification:
     """Raise VerificationError unless `candidate` has the interface of `reference` and gives its results."""
-    verifier = Verifier(Checks(feed_list(feeds), rtol, atol, strict), gather_host_kernels(host_kernels))
+    checks = Checks(feed_list(feeds), rtol, atol, strict, nonempty, trust_names)
+    verifier = Verifier(checks, gather_host_kernels(host_kernels))
     with collection_paused():
         first, second = load(reference), load(candidate)
-        return verifier.conclude(verifier.compare(first.to_model(), second.to_model()), second.label)
+        with watching([*first.files, *second.files]):
+            verification = verifier.compare(first.to_model(), second.to_model())
+        return verifier.conclude(verification, second.label)
 
 
 def rules_to_blame(fired: Sequence[str], is_mended_without: Callable[[Sequence[str]], bool]) -> list[str]:

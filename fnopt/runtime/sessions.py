@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,7 +13,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 import onnxruntime as ort
 
-from fnopt.errors import CompileError, listing
+from fnopt.errors import CompileError, listing, summary
 
 if TYPE_CHECKING:
     import onnx
@@ -24,6 +24,7 @@ Session: TypeAlias = Any
 
 _DATA_FILE = "weights"
 _CPU = "CPUExecutionProvider"
+_WEIGHT_COPYING_OPTIMIZERS = "ConstantFolding;NchwcTransformer;ConvBNFusion;ConvAddFusion;ConvMulFusion;AttentionFusion"
 _LEVELS = {
     0: ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
     1: ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
@@ -78,11 +79,32 @@ class Sessions:
         options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = threads, False, False
         return self._start(proto.SerializeToString(), options)
 
-    def _start(self, model: bytes, options: Any) -> Session:
-        session = ort.InferenceSession(model, options, self._providers, enable_fallback=0)
+    def open_file(self, path: Path, *, leaves_weights_unread: bool = False) -> Session:
+        """Open a saved model as its users would, with ONNX Runtime's default settings."""
+        options = _options(self._jit_level, is_alone=False)
+        if leaves_weights_unread:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+            options.add_session_config_entry("optimization.disable_specified_optimizers", _WEIGHT_COPYING_OPTIMIZERS)
+        return self._start(str(path), options)
+
+    def _start(self, model: bytes | str, options: Any) -> Session:
+        """Raise CompileError if a device is at fault. Any other exception means that the runtime refuses the model."""
+        try:
+            session = ort.InferenceSession(model, options, self._providers, enable_fallback=0)
+        except Exception as error:
+            if self.on_cpu_only:
+                raise
+            ort.InferenceSession(model, options, [_CPU], enable_fallback=0)  # This raises if the model is at fault.
+            names = listing(name for name, _ in self._providers if name != _CPU)
+            raise CompileError(f"ONNX Runtime could not start {names}: {summary(error)}") from None
         if lost := [name for name, _ in self._providers if name not in session.get_providers()]:
             raise CompileError(f"ONNX Runtime could not start {listing(lost)}: the device or its libraries are absent")
         return session
+
+
+def unchecked_run(session: Session) -> Callable[[list[str], dict[str, Any], None], list[Any]]:
+    """Return the session's `run` without its wrapper in Python, which takes longer than a small node does."""
+    return session._sess.run  # type: ignore[no-any-return]
 
 
 def _options(jit_level: int, is_alone: bool) -> Any:

@@ -17,7 +17,6 @@ from fnopt.kernels.signature import signature
 from fnopt.model.memory import collection_paused
 from fnopt.model.stowage import names_used_in_training
 from fnopt.runtime.host_call import HostCalls
-from fnopt.runtime.type_notes import repair_type_notes
 from fnopt.standard import duplicates
 from fnopt.standard.budget import Budget
 from fnopt.standard.driver import Driver
@@ -54,7 +53,6 @@ class _Run:
 
     def run(self) -> None:
         model, context = self._model, self._context
-        context.notes += repair_type_notes(model)  # first, as inference believes a type that it cannot derive
         inline = self._functions_to_inline()
         trained = names_used_in_training(model)
         unit = Unit(

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from fnopt.errors import CompileError, listing
+from fnopt.graph.unpack import Promises
 from fnopt.outcome import Verification
 from fnopt.runtime.host import HostKernel, Operator
-from fnopt.runtime.interface import Interface
-from fnopt.verify import form
-from fnopt.verify.inputs import Feed, sample_feeds
-from fnopt.verify.lockstep import Finding, Lockstep
+from fnopt.verify import form, wording
+from fnopt.verify.deployment import Deployment
+from fnopt.verify.inputs.ordinary import TOO_LARGE
+from fnopt.verify.judge import Judge, MismatchError
 from fnopt.verify.pair import Pair
-from fnopt.verify.runs import UNKNOWN, Run
-from fnopt.verify.sizes import TOO_LARGE
-from fnopt.verify.tolerance import Difference, Tolerance, is_inexact
+from fnopt.verify.search import Search
+from fnopt.verify.tolerance import Tolerance
 
-_MORE_TRIES = 3
-"""How many more groups of inputs are tried once one has been of some use."""
 _GIVE_INPUTS = "give real inputs with --inputs FILE.npz, or feeds="
+
+Source = Callable[[], ir.Model] | None
+"""Returns the model as it was before the user's edits, if the reference is not that model."""
 
 
 def compare(
@@ -32,159 +33,125 @@ def compare(
     feeds: Sequence[Mapping[str, Any]] | None,
     tolerance: Tolerance,
     host_kernels: Mapping[Operator, HostKernel],
+    promises: Promises,
+    source: Source = None,
 ) -> Verification:
-    """Without `feeds`, it makes some up."""
+    """Compare two models on `feeds`, or without any, on generated inputs that keep the caller's `promises`."""
     if change := form.interface_change(candidate, reference):
         return Verification("mismatch", f"the interface has changed: {change}")
     if fault := form.malformation(candidate, reference):
         return Verification("mismatch", f"the result is not well formed: {fault}")
     try:
-        pair = Pair(reference, candidate, host_kernels)
+        pair = Pair(reference, candidate, host_kernels, is_bitwise=tolerance.rtol is not None and tolerance.rtol < 1e-5)
     except CompileError as error:
         return Verification("not_verifiable", str(error))
-    interface = Interface.of(pair.reference.unit.graph)
-    comparison, tries = _Comparison(pair, tolerance, is_made_up=not feeds), 0
-    with np.errstate(all="ignore"):
-        for group in [feeds] if feeds else sample_feeds(reference):
-            if mismatch := comparison.on([interface.checked(feed) for feed in group]):
-                return mismatch
-            tries += bool(comparison.compared)
-            if comparison.is_enough or tries > _MORE_TRIES:
-                break
-    return comparison.verdict()
+    with contextlib.ExitStack() as cleanup, np.errstate(all="ignore"):
+        deployment = cleanup.enter_context(contextlib.closing(Deployment(candidate, pair.candidate.plan.setting.seeds)))
+        try:
+            load_failure = _load_failure(deployment, lambda: reference, source)
+        except OSError as error:
+            return _without_temporary_folder(error)
+        can_run = deployment.refusal is None and deployment.why_not_run is None
+        judge = cleanup.enter_context(contextlib.closing(Judge(pair, tolerance, deployment if can_run else None)))
+        search = Search(pair, judge, promises)
+        try:
+            search.run(feeds)
+        except MismatchError as error:
+            return error.verification
+        if load_failure:  # It is reported last, as a difference in the results says more about the cause.
+            return Verification("mismatch", load_failure, judge.compared, session="refused")
+        return _verdict(judge, search, deployment, kind="given" if feeds else "generated")
 
 
-class _Comparison:
-    def __init__(self, pair: Pair, tolerance: Tolerance, is_made_up: bool) -> None:
-        self._pair, self._tolerance, self._is_made_up = pair, tolerance, is_made_up
-        self.compared = 0
-        self._substance = 0.0
-        """The most that any feed showed of the outputs: the share of finite numbers in them."""
-        self._refusal: str | None = None
-        self._missing: dict[str, None] = {}
-        self._blind_at: str | None = None
-        self._was_amplified = False
-        self._took_all = False
-        """Of the latest feeds. If not, the others barely fit its windows, and leave too few steps to show a fault."""
+def check_loading(candidate: ir.Model, source: Source) -> Verification:
+    """Verify a model that no pass has rewritten. Only the user's edits, or saving, could have broken it."""
+    with contextlib.closing(Deployment(candidate, {}, only_load=True)) as deployment:
+        try:
+            if load_failure := _load_failure(deployment, source):
+                return Verification("mismatch", load_failure, session="refused")
+        except OSError as error:
+            return _without_temporary_folder(error)
+        if doubt := _wrong_type(deployment):
+            return Verification("not_verifiable", doubt, session="refused")
+        return Verification("verified", "nothing was rewritten", session="refused" if deployment.refusal else "loaded")
 
-    @property
-    def is_enough(self) -> bool:
-        return self.compared >= 2 and self._took_all and (self._substance > 0.6 or bool(self._missing))
 
-    def on(self, feeds: list[Feed]) -> Verification | None:
-        """A mismatch, if there is one on these feeds."""
-        reference = self._pair.run(feeds, of_reference=True).finish()
-        self._refusal = self._refusal or next(iter(reference.failures.values()), None)
-        self._took_all = not reference.failures
-        if not reference.live:
-            return None
-        candidate = self._pair.run(feeds, of_reference=False, only=reference.live).finish()
-        self.compared += len(reference.live)
-        self._missing |= {
-            f"{n.domain}.{n.op_type}".lstrip("."): None for run in (reference, candidate) for n in run.missing
-        }
-        for index in reference.live:
-            self._substance = max(self._substance, _substance([column[index] for column in reference.results]))
-            if mismatch := self._false_declaration(candidate, index, feeds[index]):
-                return mismatch
-        doubts = {index: found for index in reference.live if (found := self._first_doubt(reference, candidate, index))}
-        return self._look_closer([feeds[index] for index in doubts], list(doubts.values())) if doubts else None
-
-    def verdict(self) -> Verification:
-        count = self.compared
-        kind = "generated" if self._is_made_up else "given"
-        inputs = f"{count} {kind} input{'s' * (count != 1)}"
-        if not count:
-            reason = f"the original runs on no {kind} input: {self._refusal or TOO_LARGE}; {_GIVE_INPUTS}"
-        elif self._missing:
-            reason = (
-                f"nothing implements {listing(self._missing)}, though the rest agrees on {inputs}; give a host kernel"
-            )
-        elif self._blind_at:
-            reason = (
-                f"rounding alone changes {self._blind_at!r} too much to judge the rewriting by; "
-                "keep more of the tensors' names, or use a pass that keeps rounding as it is"
-            )
-        elif not self._substance and self._is_made_up:
-            reason = f"the outputs are empty or not finite on each of {inputs}; {_GIVE_INPUTS}"
-        else:
-            how = ", step by step, as the model amplifies rounding" if self._was_amplified else ""
-            return Verification("verified", f"the results agree on {inputs}{how}", count)
-        return Verification("not_verifiable", reason, count)
-
-    def _first_doubt(self, reference: Run, candidate: Run, index: int) -> tuple[str, Difference] | None:
-        if index in candidate.failures:
-            return "", Difference(f"the original runs, but {candidate.failures[index]}")
-        for name, actual, expected in _observed(reference, candidate, index):
-            if expected is not UNKNOWN:
-                difference = Difference("") if actual is UNKNOWN else self._tolerance.difference(actual, expected)
-                if difference:
-                    return name, difference
+def _load_failure(deployment: Deployment, *originals: Source) -> str | None:
+    """Return the reason for a mismatch if ONNX Runtime refuses the result, although it loads one of the originals."""
+    # A custom operator is for a host kernel or a library of its own. Without a kernel, the outcome says that.
+    if deployment.refusal is None or deployment.has_custom_operator:
         return None
-
-    def _look_closer(self, feeds: list[Feed], doubts: list[tuple[str, Difference]]) -> Verification | None:
-        lockstep = Lockstep(self._pair, feeds, self._tolerance)
-        lockstep.run()
-        reference, candidate = lockstep.reference, lockstep.candidate
-        is_by_default = self._tolerance == Tolerance()
-        for index in reference.live:
-            remaining = self._first_doubt(reference, candidate, index)
-            # A tolerance of the user's own is about the outputs, however the difference came about.
-            name, difference = remaining or (doubts[index] if not is_by_default else ("", Difference("")))
-            if difference.description:
-                origin = lockstep.origin_of(name, index)
-                return self._mismatch(name, difference, origin, feeds[index])
-            if hidden := lockstep.rounded_away.get(index):
-                return self._mismatch(hidden.tensor, hidden.difference, None, feeds[index])
-            self._was_amplified |= bool(doubts[index][1].description)
-        self._blind_at = self._blind_at or lockstep.blind_at
-        return None
-
-    def _mismatch(self, name: str, difference: Difference, origin: Finding | None, feed: Feed) -> Verification:
-        reason = f"{name!r} differs: {difference.description}" if name else difference.description
-        if origin is not None and origin.tensor != name:
-            first = f"{origin.tensor!r}, from {origin.node}: {origin.difference.description}"
-            reason = f"the first tensor that differs is {first}; then {reason}"
-            name, difference = origin.tensor, origin.difference
-        size = difference.size if math.isfinite(difference.size) else None
-        return Verification("mismatch", reason, self.compared, name or None, size, feed=feed)
-
-    def _false_declaration(self, candidate: Run, index: int, feed: Feed) -> Verification | None:
-        """An output whose size was dynamic, and is now declared to be what it was on some other input."""
-        graphs = (plan.unit.graph.origin for plan in (self._pair.reference, self._pair.candidate))
-        old, new = (graph.outputs if graph is not None else () for graph in graphs)
-        for before, after, column in zip(old, new, candidate.results if index in candidate.live else (), strict=False):
-            if isinstance(array := column[index], np.ndarray) and _fits(array, before) and not _fits(array, after):
-                reason = f"the output {after.name!r} is declared as {after.shape}, but comes out as {list(array.shape)}"
-                return Verification("mismatch", reason, self.compared, after.name, feed=feed)
-        return None
+    for original in filter(None, originals):
+        with contextlib.closing(Deployment(original(), {}, only_load=True)) as other:
+            if other.refusal is None:
+                return f"ONNX Runtime loads the original, but not the result: {deployment.refusal}"
+    return None
 
 
-def _observed(reference: Run, candidate: Run, index: int) -> Iterator[tuple[str, Any, Any]]:
-    """The outputs, and what the nodes without a kernel were given."""
-    assert reference.graph.origin is not None
-    for output, actual, expected in zip(
-        reference.graph.origin.outputs, candidate.results, reference.results, strict=True
-    ):
-        yield output.name or "", actual[index], expected[index]
-    for (label, seen), arguments in reference.handed.items():
-        if seen == index and (label, index) in candidate.handed:
-            yield f"the inputs of {label}", candidate.handed[label, index], arguments
+def _wrong_type(deployment: Deployment) -> str | None:
+    if "Type Error" in (deployment.refusal or "") and "is invalid" not in (deployment.refusal or ""):
+        return f"ONNX Runtime loads neither model, for a wrongly declared type: {deployment.refusal}"
+    return None
 
 
-def _fits(array: np.ndarray, declared: ir.Value) -> bool:
-    if declared.shape is None:
-        return True
-    fixed = (
-        (dim, size) for dim, size in zip(declared.shape, array.shape, strict=False) if isinstance(dim, int) and dim >= 0
-    )
-    return len(declared.shape) == array.ndim and all(dim == size for dim, size in fixed)
+def _without_temporary_folder(error: OSError) -> Verification:
+    return Verification("not_verifiable", f"the temporary folder cannot be written: {error.strerror}")
 
 
-def _substance(outputs: list[Any]) -> float:
-    shares = [
-        (float(np.isfinite(value).mean()) if is_inexact(value.dtype) else 1) if value.size else 0
-        for value in outputs
-        if isinstance(value, np.ndarray)
-    ]
-    return sum(shares) / len(shares) if shares else 1
+def _verdict(judge: Judge, search: Search, deployment: Deployment, kind: str) -> Verification:
+    count, unreached = judge.compared, search.branches.unreached_nodes()
+    inputs = f"{count} {kind} input{'s' * (count != 1)}"
+    verification = Verification("not_verifiable", "", count, nodes_unreached=unreached if count else 0)
+    verification.session = "refused" if deployment.refusal else "ran" if judge.ran_as_session else "loaded"
+    if doubt := _doubt(judge, search, deployment, kind, inputs):
+        verification.reason = doubt
+        return verification
+    sentences = [f"the results agree on {inputs}"]
+    if excuses := judge.excuses[False] or judge.excuses[True]:
+        worst = max(excuses, key=lambda each: (each.difference.is_of_shape, each.difference.relative))
+        sentences = [wording.excused(worst, inputs, is_extreme=not judge.excuses[False])]
+        figures = (each.relative if np.isfinite(each.relative) else None for each in (worst.difference, worst.noise))
+        verification.output_difference, verification.rounding_difference = figures
+    if unreached:
+        sentences.append(
+            f"No input reached {unreached:,} of its nodes, which are dead, unchanged, or were run and compared directly"
+        )
+    sentences.append(_session_sentence(judge, deployment))
+    verification.outcome, verification.reason = "verified", ". ".join(sentences)
+    return verification
+
+
+def _doubt(judge: Judge, search: Search, deployment: Deployment, kind: str, inputs: str) -> str | None:
+    """Return why the result cannot be called verified, although no difference was seen."""
+    if not judge.compared:
+        return f"the original runs on no {kind} input: {search.refusal or TOO_LARGE}; {_GIVE_INPUTS}"
+    if judge.missing:
+        return f"nothing implements {listing(judge.missing)}, though the rest agrees on {inputs}; give a host kernel"
+    if doubt := _wrong_type(deployment):
+        return doubt
+    if judge.blind_at:
+        return (
+            f"rounding alone changes {judge.blind_at!r} too much to judge the rewriting by; "
+            "keep more of the tensors' names, or use a pass that keeps rounding as it is"
+        )
+    if not search.substance and kind == "generated":
+        return f"the outputs are empty or not finite on each of {inputs}; {_GIVE_INPUTS}"
+    if parts := search.open_parts:
+        others = f", nor {len(parts) - 1} more such parts" if len(parts) > 1 else ""
+        return f"no input reached {parts[0].describe()}, where the models differ{others}; {_GIVE_INPUTS}"
+    if marks := search.out_of_reach:
+        return (
+            f"only one of the models may change its behaviour where the dimension {marks[0].name!r} passes "
+            f"{int(marks[0].value):,}, which is too large to generate; {_GIVE_INPUTS}"
+        )
+    return None
+
+
+def _session_sentence(judge: Judge, deployment: Deployment) -> str:
+    if deployment.refusal:
+        why = "lacks one of its operators" if deployment.has_custom_operator else "loads neither model whole"
+        return f"The result ran only one node at a time, because ONNX Runtime {why}"
+    if judge.ran_as_session:
+        return "The result also ran as one session of ONNX Runtime"
+    why = deployment.why_not_run or "the original does not run that way either"
+    return f"ONNX Runtime loads the result, which was not run as one session because {why}"

@@ -1,31 +1,34 @@
-"""Telling a wrong rewrite from rounding that the model amplifies, and finding the first tensor that differs.
+"""Telling a wrong step from rounding that the model amplifies, and finding the first tensor that differs.
 
 The two models run in step. Wherever they compute a tensor of one name and agree on it, the candidate goes on from the
 reference's value, so rounding cannot build up. Where they disagree the candidate keeps its own, as a pass may give an
-old name a new meaning; that is a fault only if the difference reaches an output, or a rounding.
+old name a new meaning; that is a fault only if the difference reaches an output.
 
-Noise in the last bits of the reference's results shows how far rounding alone can move a tensor.
+Between two such tensors the reference also runs with noise, which shows how far rounding alone can move the second.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fnopt.graph.nodes import Node, Value
 from fnopt.runtime.program import Step
-from fnopt.verify.inputs import Feed
-from fnopt.verify.noise import Checkpoint, checkpoints
+from fnopt.verify.inputs.values import Feed
+from fnopt.verify.monitor import Record
+from fnopt.verify.noise import EXACT_OPS, Noise
 from fnopt.verify.pair import Pair
-from fnopt.verify.runs import UNKNOWN
+from fnopt.verify.runs import UNKNOWN, Column, Run
 from fnopt.verify.tolerance import Difference, Tolerance
 
 _MARGIN = 8
+_DRAWS = 3
+_SUMMING = ("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization", "ReduceSum", "ReduceMean", "Einsum")
+"""Their terms may cancel, and then the result carries more error than its own last bits."""
 _BLIND = 0.05
-"""Rounding that moves this share of a tensor's elements, by this share of its scale, could hide any fault."""
-_EXACT = Tolerance(0, 0)
+"""Rounding that moves this share of a tensor's elements, by this share of its norm, could hide any fault."""
 
 
 @dataclass(frozen=True)
@@ -36,27 +39,36 @@ class Finding:
     order: int = 0
 
 
+@dataclass(frozen=True)
+class _Checkpoint:
+    """A tensor of the reference that the candidate has too."""
+
+    name: str
+    plain: Column
+    noisy: Callable[[int], Any]
+    """Gives its value on one feed, with noise. Few are ever asked for."""
+
+
 class Lockstep:
-    def __init__(self, pair: Pair, feeds: Sequence[Feed], tolerance: Tolerance) -> None:
+    def __init__(self, pair: Pair, feeds: Sequence[Feed], live: Sequence[int], tolerance: Tolerance) -> None:
         self._names, self._tolerance = pair.names, tolerance
-        self.reference, self.candidate = pair.run(feeds, of_reference=True), pair.run(feeds, of_reference=False)
-        self.blind_at: str | None = None
-        """A tensor that rounding alone moves so far that nothing can be said of it."""
-        self.rounded_away: dict[int, Finding] = {}
-        """By feed, a difference that a rounding happened to hide, and would not on other inputs."""
+        self.reference, self.candidate = Run(pair.reference, feeds, live), Run(pair.candidate, feeds, live)
+        self.blind_at: dict[int, str] = {}
+        """By feed, a tensor that rounding alone moves so far that nothing can be said of it."""
         self._origins: dict[tuple[Value, int], Finding] = {}
         """For each of the candidate's values that differs on a feed, the first difference that it comes from."""
-        self._checkpoints = checkpoints(self.reference, pair.names)
-        self._held: dict[str, Checkpoint] = {}
+        self._checkpoints = _checkpoints(self.reference, pair.names)
+        self._held: dict[str, _Checkpoint] = {}
 
-    def run(self) -> None:
+    def run(self) -> Lockstep:
         for order, step in enumerate(self.candidate.advance()):
             for value in step.outputs:
                 self._meet(value, step, order)
         self._advance_reference(None)
+        return self
 
     def origin_of(self, output: str, index: int) -> Finding | None:
-        """The first difference behind that in an output or, for any other name, the first of all."""
+        """Return the first difference behind that in an output or, for any other name, the first of all."""
         graph = self.candidate.graph
         assert graph.origin is not None
         for declared, value in zip(graph.origin.outputs, graph.outputs, strict=True):
@@ -73,32 +85,64 @@ class Lockstep:
             if held is not None and (expected := held.plain[index]) is not UNKNOWN:
                 difference = self._unexplained(own[index], held, index, is_suspect=bool(origin))
                 if difference is None:
-                    if origin is not None and self._only_rounds_it_away(step):
-                        self.rounded_away.setdefault(index, origin)
                     own[index], origin = expected, None
                 elif origin is None:
                     origin = Finding(value.name or "", step.describe(), difference, order)
             if origin is not None:
                 self._origins[value, index] = origin
 
-    def _only_rounds_it_away(self, step: Step) -> bool:
-        is_rounding = isinstance(step.subject, Node) and step.subject.op_type in ("Ceil", "Floor", "Round")
-        return is_rounding and step.inputs[0].name in self._names
-
-    def _unexplained(self, actual: Any, held: Checkpoint, index: int, is_suspect: bool) -> Difference | None:
+    def _unexplained(self, actual: Any, held: _Checkpoint, index: int, is_suspect: bool) -> Difference | None:
         # Downstream of a difference, being near is not enough: a fault may have been diluted on the way.
         tolerance = dataclasses.replace(self._tolerance, tightness=0.1 if is_suspect else 1)
         if actual is UNKNOWN or (difference := tolerance.difference(actual, held.plain[index])) is None:
             return None
-        spread = _EXACT.difference(held.noisy(index), held.plain[index])
-        if not spread or difference.size > _MARGIN * spread.size or difference.share > _MARGIN * spread.share:
+        measuring = dataclasses.replace(tolerance, reports_all=True)
+        spreads = filter(None, (measuring.difference(held.noisy(index), held.plain[index]) for _ in range(_DRAWS)))
+        if not any(difference.peak <= _MARGIN * s.peak and difference.excess <= _MARGIN * s.excess for s in spreads):
             return difference
-        if difference.share > _BLIND and difference.size > _BLIND * difference.scale:
-            self.blind_at = self.blind_at or held.name
+        if difference.share > _BLIND and difference.relative > _BLIND:
+            self.blind_at.setdefault(index, held.name)
         return None
 
-    def _advance_reference(self, name: str | None) -> Checkpoint | None:
+    def _advance_reference(self, name: str | None) -> _Checkpoint | None:
         """Go on until the reference has computed `name`."""
         while name not in self._held and (checkpoint := next(self._checkpoints, None)):
             self._held[checkpoint.name] = checkpoint
         return self._held.pop(name, None) if name else None
+
+
+def _checkpoints(run: Run, names: Collection[str]) -> Iterator[_Checkpoint]:
+    """Take `run` to its end, and stop at each tensor that has one of `names`."""
+    noise, drifted = Noise(), dict[Value, Column]()
+    for step in run.advance():
+        arguments = [drifted.get(value, column) for value, column in zip(step.inputs, run.arguments, strict=True)]
+        is_exact = (
+            isinstance(step.subject, Node) and step.subject.op in EXACT_OPS and drifted.keys().isdisjoint(step.inputs)
+        )
+        for place, value in enumerate(step.outputs):
+            plain = run.values[value]
+            noisy = plain.__getitem__ if is_exact else _with_noise(run, step, arguments, place, noise)
+            if value.name and value.name in names:
+                yield _Checkpoint(value.name, plain, noisy)
+            elif not is_exact and run.readers[value]:
+                drifted[value] = [noisy(index) if index in run.live else each for index, each in enumerate(plain)]
+        for value in step.inputs:
+            if not run.readers[value]:
+                drifted.pop(value, None)
+
+
+def _with_noise(run: Run, step: Step, arguments: list[Column], place: int, noise: Noise) -> Callable[[int], Any]:
+    """Return a function that runs the step again on one feed, with noise in its first operand and in its results."""
+    plain, op = run.values[step.outputs[place]], step.subject.op_type if isinstance(step.subject, Node) else ""
+
+    def again(index: int) -> Any:
+        run.monitor.noise, run.monitor.record = noise, Record()
+        operands = [column[index] for column in arguments]
+        if op in _SUMMING:
+            operands[0] = noise.added(operands[0])
+        try:
+            return step.kernel(*operands)[place]
+        except Exception:  # It has no kernel, or noise has made a size wrong: nothing is excused.
+            return plain[index]
+
+    return again

@@ -6,7 +6,6 @@ No optimizer can touch a lone node, every tensor can be seen, and a weight is in
 from __future__ import annotations
 
 import itertools
-import math
 import os
 import zlib
 from collections.abc import Hashable, Sequence
@@ -20,16 +19,19 @@ from fnopt.errors import CompileError
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.operators import LAST_RUNNABLE_OPSET, RANDOM
 from fnopt.kernels.table import Kernel
-from fnopt.limits import MOST_LOOP_GROWTH_BYTES, MOST_LOOP_RUNS
 from fnopt.model.lists import attribute_key
+from fnopt.runtime.control import CONTROL_FLOW
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host_call import HostCall
 from fnopt.runtime.interpreter import Interpreter, Setting
 from fnopt.runtime.placement import PASSABLE_TYPES, is_too_new, runtime_opsets
 from fnopt.runtime.program import Step
+from fnopt.runtime.sessions import unchecked_run
+from fnopt.verify.monitor import Monitor
+from fnopt.verify.noise import leaves_the_range
 
-_HEAVY = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"}
-_THREADS = min(os.cpu_count() or 1, 4)
+_HEAVY = {"Attention", "Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"}
+THREADS = min(os.cpu_count() or 1, 4)
 
 
 class NoKernelError(Exception):
@@ -47,6 +49,8 @@ class Shared:
     """Sessions, by what they compute. None where ONNX Runtime has no kernel."""
     interpreted: set[str] = field(default_factory=set)
     """Operators that ONNX Runtime took, but then refused to run in the first model."""
+    is_settled: bool = False
+    """Whether the first model has run to its end. A later refusal is then of the inputs, and not of the operator."""
     names: frozenset[str] = frozenset()
     """The tensors that both models have."""
 
@@ -54,6 +58,11 @@ class Shared:
 @dataclass
 class NodewiseSetting(Setting):
     shared: Shared = field(default_factory=Shared)
+    monitor: Monitor = field(default_factory=Monitor)
+    control_nodes: list[Node] = field(default_factory=list)
+    """The nodes with subgraphs, each after those inside it."""
+    seeds: dict[str, int] = field(default_factory=dict)
+    """The seed of each node that draws random numbers, by the name of its output."""
     unnamed_draws: itertools.count[int] = field(default_factory=itertools.count)
 
 
@@ -65,8 +74,8 @@ class Nodewise(Interpreter):
 
     def steps(self, graph: Graph) -> list[Step]:
         steps = [self._step(node) for node in graph.sort()]
-        if graph.owner is not None and graph.owner.op_type == "Loop":
-            steps.append(Step(_loop_guard(), graph.outputs, (), graph.owner))
+        if graph.owner is not None:
+            steps.append(Step(self.setting.monitor.end_of(graph), graph.outputs, (), graph.owner))
         return steps
 
     def host_call(self, node: Node) -> Kernel:
@@ -77,12 +86,44 @@ class Nodewise(Interpreter):
         )(*inputs)
 
     def _step(self, node: Node) -> Step:
-        if node.op_type in RANDOM and not node.domain:
+        if _draws(node):
             self._seed(node)
         is_call = node.origin is not None and node.origin.op_identifier() in self.setting.model.functions
-        if node.bodies or is_call or (node.domain, node.op_type) in self.setting.host_kernels:
+        if is_call or (node.domain, node.op_type) in self.setting.host_kernels:
             return self._on_host(node)
-        return Step(_Dispatcher(self, node), node.inputs, node.outputs, node)
+        if not node.bodies:
+            return Step(_Dispatcher(self, node), node.inputs, node.outputs, node)
+        step = self._on_host(node)
+        self.setting.control_nodes.append(node)
+        if node.domain or node.op_type not in CONTROL_FLOW:
+            return self._with_its_subgraphs(node, step)
+        if node.op_type in ("If", "Loop"):
+            step.kernel = self.setting.monitor.with_detour(node, step.kernel)
+        return step
+
+    def _with_its_subgraphs(self, node: Node, on_host: Step) -> Step:
+        """Return a step that hands an operator such as BeamSearch to ONNX Runtime whole, if it has that operator."""
+        inputs, sessions, opened = free_values([node]), self.setting.sessions, list[Any]()
+
+        def kernel(*arguments: Any) -> Sequence[Any]:
+            assert sessions is not None
+            if not opened:
+                for value, argument in zip(inputs, arguments, strict=True):
+                    value.dtype = _ELEMENT_TYPES.get(_kind(argument))
+                try:
+                    fragment = Fragment([node], inputs, node.outputs, runtime_opsets(self.unit))
+                    opened.append((sessions.open(fragment, is_alone=False), fragment.input_names))
+                except Exception:
+                    opened.append(None)
+            if opened[0] is None:
+                given = dict(zip(inputs, arguments, strict=True))
+                results = on_host.kernel(*map(given.get, on_host.inputs))
+            else:
+                results = opened[0][0].run(None, dict(zip(opened[0][1], arguments, strict=True)))
+            self.setting.monitor.record.entered.update(node.subgraphs())
+            return results
+
+        return Step(kernel, inputs, node.outputs, node)
 
     def _on_host(self, node: Node) -> Step:
         try:
@@ -98,7 +139,7 @@ class Nodewise(Interpreter):
         """The same draw in both models gets the same seed, and no two draws of one model do."""
         name = node.output.name or ""
         identity = name if name in self.setting.shared.names else f"#{next(self.setting.unnamed_draws)}"
-        seed = zlib.crc32(identity.encode()) % (1 << 23) + 1
+        seed = self.setting.seeds[name] = zlib.crc32(identity.encode()) % (1 << 23) + 1
         if node.signature and "seed" in node.signature.attributes and all(a.name != "seed" for a in node.attributes):
             node.attributes = [*node.attributes, ir.Attr("seed", node.signature.attributes["seed"], seed)]
 
@@ -106,22 +147,33 @@ class Nodewise(Interpreter):
 class _Dispatcher:
     """Finds the kernel for a node once its arguments' types are known."""
 
-    __slots__ = ("_by_types", "_node", "_planner")
+    __slots__ = ("_by_types", "_draws", "_interpreted", "_is_in_a_loop", "_monitor", "_node", "_op", "_planner")
 
     def __init__(self, planner: Nodewise, node: Node) -> None:
-        self._planner, self._node = planner, node
+        self._planner, self._node, self._op, self._draws = planner, node, node.op_type, _draws(node)
+        self._monitor, self._interpreted = planner.setting.monitor, planner.setting.shared.interpreted
         self._by_types: dict[tuple[Any, ...], Kernel] = {}
+        owner = node.graph.owner
+        while owner is not None and owner.op_type == "If":
+            owner = owner.graph.owner
+        self._is_in_a_loop = owner is not None
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         types = tuple([argument.dtype if type(argument) is np.ndarray else _kind(argument) for argument in arguments])
-        if self._node.op_type in self._planner.setting.shared.interpreted:
-            return self._host_kernel()(*arguments)
-        kernel = self._by_types.get(types)
+        kernel = self._host_kernel() if self._op in self._interpreted else self._by_types.get(types)
         if kernel is None:
             kernel = self._session_kernel(types) or self._host_kernel()
-            if self._node.op_type not in RANDOM:  # a session's generator would go on from its last draw
+            if not self._draws:  # A session's generator would go on from its last draw.
                 self._by_types[types] = kernel
-        return kernel(*arguments)
+        results, monitor = kernel(*arguments), self._monitor
+        if self._op == "Concat" and results[0].size > sum([part.size for part in arguments]):
+            raise ValueError("an empty operand does not fit the others, and a part of the result is uninitialized")
+        if monitor.work is not None and results:
+            monitor.work.count(self._op, arguments, results[0], self._is_in_a_loop)
+        if monitor.noise is None or not results:
+            return results
+        monitor.record.left_the_range |= leaves_the_range(self._op, arguments, results[0])
+        return [monitor.noise.added(result, self._op) for result in results]
 
     def _host_kernel(self) -> Kernel:
         node = self._node
@@ -134,7 +186,7 @@ class _Dispatcher:
         settings = tuple(map(attribute_key, node.attributes))
         wanted = tuple([value.name != "" for value in node.outputs])
         key = node.domain, node.op_type, unit.opset_imports.get(node.domain), settings, types, wanted
-        if key not in kernels or node.op_type in RANDOM:
+        if key not in kernels or self._draws:
             kernels[key] = None if is_too_new(node, unit) else self._open(types, wanted)
         return kernels[key]
 
@@ -149,17 +201,17 @@ class _Dispatcher:
             opsets[""] = min(opsets[""], LAST_RUNNABLE_OPSET.get(node.op_type, opsets[""]))
         fragment = _alone(node, types, opsets)
         try:
-            session = sessions.open_lightly(fragment.proto, _THREADS if node.op_type in _HEAVY else 1)
+            session = sessions.open_lightly(fragment.proto, THREADS if node.op_type in _HEAVY else 1)
         except Exception:
             return None
         if not all(output.type in _PASSABLE or "map" in output.type for output in session.get_outputs()):
             return None
-        inputs, outputs, run = fragment.input_names, fragment.output_names, session.run
+        inputs, outputs, run = fragment.input_names, fragment.output_names, unchecked_run(session)
         if all(given) and all(wanted):
-            return lambda *arguments: run(outputs, dict(zip(inputs, arguments, strict=True)))
+            return lambda *arguments: run(outputs, dict(zip(inputs, arguments, strict=True)), None)
 
         def kernel(*arguments: Any) -> list[Any]:
-            results = iter(run(outputs, dict(zip(inputs, itertools.compress(arguments, given), strict=True))))
+            results = iter(run(outputs, dict(zip(inputs, itertools.compress(arguments, given), strict=True)), None))
             return [next(results) if is_wanted else None for is_wanted in wanted]
 
         return kernel
@@ -184,18 +236,6 @@ def _kind(argument: Any) -> Any:
     return getattr(argument, "dtype", type(argument))
 
 
-def _loop_guard() -> Kernel:
-    """Made-up inputs, or a wrong rewrite, may keep a loop from ending, or make what it carries grow without end."""
-    runs, least = itertools.count(), math.inf
-
-    def check(*results: Any) -> Sequence[Any]:
-        nonlocal least
-        size = sum(getattr(result, "nbytes", 0) for result in results)
-        least = min(least, size)
-        if next(runs) > MOST_LOOP_RUNS:
-            raise RuntimeError(f"it did not end within the limit of {MOST_LOOP_RUNS:,} iterations")
-        if size - least > MOST_LOOP_GROWTH_BYTES:
-            raise RuntimeError(f"what it carries has grown past the limit of {MOST_LOOP_GROWTH_BYTES >> 20} MiB")
-        return ()
-
-    return check
+def _draws(node: Node) -> bool:
+    """Tell whether the node draws random numbers. Dropout does so only in training."""
+    return node.op_type in RANDOM and not node.domain and (node.op_type != "Dropout" or node.input(2) is not ABSENT)

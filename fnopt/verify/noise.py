@@ -1,82 +1,65 @@
-"""How far rounding alone can move the tensors of a run.
-
-Each result gets noise in its last bits, and carries it on as far as the next tensor that both models have.
-"""
+"""Noise of rounding's size. Carried through a run, it shows how far rounding alone can move a model's tensors."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import VIEWS
-from fnopt.runtime.program import Step
-from fnopt.verify.runs import Column, Run
-from fnopt.verify.tolerance import epsilon, is_inexact
+from fnopt.verify.tolerance import is_inexact
 
-_ULPS = 4
-_EXACT_OPS = {
+EXACT_OPS = {
     *VIEWS,
     *("Identity", "Transpose", "Slice", "Split", "Concat", "Gather", "Expand", "Tile", "Pad", "Where"),
-    *("Neg", "Abs", "Relu"),
+    *("Neg", "Abs", "Relu", "Max", "Min", "MaxPool", "ReduceMax", "ReduceMin", "ConstantOfShape", "Trilu"),
+    *("GatherND", "GatherElements", "ScatterND", "DepthToSpace", "SpaceToDepth", "TopK"),
 }
+"""Operators that only move or choose elements, and so do not round."""
+_SATURATING = ("Erf", "Tanh", "Sigmoid", "Softmax")
+"""A result of exactly 1 from these has been rounded, unlike most whole numbers."""
+_MAY_UNDERFLOW = ("Mul", "Pow", "Div", "ReduceSumSquare", "ReduceL2")
+_POOL_SIZE = 1 << 16
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    name: str
-    plain: Column
-    noisy: Callable[[int], Any]
-    """Its value on one feed, with noise. Few are ever asked for."""
+class Noise:
+    def __init__(self, draw: int = 0) -> None:
+        """Each odd draw is the opposite of the one before, so that one of them takes a value across a near step."""
+        self._rng = np.random.default_rng(draw // 2)
+        # Drawing anew for each tensor would take most of a run's time.
+        pool = self._rng.uniform(0.5, 1, _POOL_SIZE) * self._rng.choice([-1, 1], _POOL_SIZE)
+        self._pool = (pool * (-1) ** draw).astype(np.float32)
+        self._last_places = 4 << min(draw // 2, 2)
 
-
-def checkpoints(run: Run, names: Collection[str]) -> Iterator[Checkpoint]:
-    """Take `run` to its end, and stop at each tensor that has one of `names`."""
-    noise, drifted = _Noise(), dict[Value, Column]()
-    for step in run.advance():
-        is_exact = not isinstance(step.subject, Node) or step.subject.op_type in _EXACT_OPS
-        for value, column in zip(step.outputs, _results(run, step, drifted), strict=True):
-            plain = run.values[value]
-            noisy = column.__getitem__ if is_exact else functools.partial(noise.added, column)
-            if value.name and value.name in names:
-                yield Checkpoint(value.name, plain, noisy)
-            elif column is not plain or not is_exact:
-                drifted[value] = list(map(noisy, range(len(column))))
-        for value in (*step.inputs, *step.outputs):
-            if not run.readers[value]:
-                drifted.pop(value, None)
-
-
-def _results(run: Run, step: Step, drifted: dict[Value, Column]) -> list[Column]:
-    """Of the step that has just run, had its inputs been the drifted ones."""
-    plain = [run.values[value] for value in step.outputs]
-    if drifted.keys().isdisjoint(step.inputs):
-        return plain
-    arguments = [drifted.get(value, column) for value, column in zip(step.inputs, run.arguments, strict=True)]
-    results = list(map(list, plain))
-    for index in run.live:
-        with contextlib.suppress(Exception):  # it has no kernel, or noise has made a size wrong: nothing is excused
-            for column, result in zip(results, step.kernel(*(each[index] for each in arguments)), strict=False):
-                column[index] = result
-    return results
-
-
-class _Noise:
-    def __init__(self) -> None:
-        self._rng = np.random.default_rng(0)
-        self._pool = self._rng.uniform(-1, 1, 1 << 16).astype(np.float32)  # drawing anew would take most of the time
-
-    def added(self, column: Column, index: int) -> Any:
-        value = column[index]
+    def added(self, value: Any, op: str = "") -> Any:
+        """Return `value`, a result of the operator `op`, with its last bits changed."""
         if not (isinstance(value, np.ndarray) and is_inexact(value.dtype) and value.dtype.itemsize > 1):
             return value
-        reach = epsilon(value.dtype) * (_ULPS if value.dtype.itemsize > 2 else 1)
-        start = self._rng.integers(len(self._pool) // 2)
-        change = np.resize(self._pool[start : start + value.size] * np.float32(reach), value.shape)
+        if op in EXACT_OPS or value.dtype.kind == "c":
+            return value
+        limits = ml_dtypes.finfo(value.dtype)  # type: ignore[no-untyped-call]
+        start = self._rng.integers(_POOL_SIZE // 2)
+        change = np.resize(self._pool[start : start + value.size], value.shape)
+        if value.dtype.itemsize > 2:
+            # ONNX Runtime computes a sigmoid as one half plus a fraction, so its small results have few digits.
+            change = change * (float(limits.eps) * self._last_places) * (value + 0.125 * (op == "Sigmoid"))
+        else:
+            change *= np.maximum(np.abs(value).astype(np.float32) * float(limits.eps), float(limits.smallest_subnormal))
         # Whole numbers, masks and the like are exact however they are computed.
-        return np.where(value == np.rint(value), value, (value + value * change).astype(value.dtype, copy=False))
+        is_exact = (value == 0) & (op != "Sigmoid") if op in _SATURATING else value == np.rint(value)
+        return np.where(is_exact, value, (value + change).astype(value.dtype, copy=False))
+
+
+def leaves_the_range(op: str, arguments: Sequence[Any], result: Any) -> bool:
+    """Tell whether an operation has overflowed, or has lost a number that was not zero."""
+    if not (isinstance(result, np.ndarray) and is_inexact(result.dtype)) or op in EXACT_OPS:
+        return False
+    arrays = [argument for argument in arguments if isinstance(argument, np.ndarray) and argument.dtype != object]
+    if np.isinf(result).any():
+        return all(np.isfinite(array).all() for array in arrays) and (op != "Div" or bool(arrays[1].all()))
+    if op not in _MAY_UNDERFLOW:
+        return False
+    zeros_given = sum(np.count_nonzero(array == 0) * result.size / max(array.size, 1) for array in arrays)
+    return bool(np.count_nonzero(result == 0) > zeros_given)

@@ -9,30 +9,55 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.graph.nodes import Node
+from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.graph.operators import COMPARISONS, VIEWS
 from fnopt.limits import MOST_FEED_BYTES
+from fnopt.model.weights import LARGE
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.sessions import Sessions
-from fnopt.verify.inputs import Feed
-from fnopt.verify.nodewise import Nodewise, NodewiseSetting, Shared
-from fnopt.verify.runs import Run
+from fnopt.verify.nodewise import THREADS, Nodewise, NodewiseSetting, Shared
+from fnopt.verify.products import LargeProducts
+from fnopt.verify.runs import Runnable
+
+_DECIDING = (*COMPARISONS, "ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "Ceil", "Floor", "Round", "Sign")
+"""Their results hide any change in their operands that does not happen to cross a boundary."""
+_BOUNDING = ("Clip", "Min", "Max")
+_SATURATING = ("Sigmoid", "Tanh", "HardSigmoid")
+_MOST_WATCHED = 32
 
 
 class Pair:
-    def __init__(self, reference: ir.Model, candidate: ir.Model, host_kernels: Mapping[Operator, HostKernel]) -> None:
-        shared, sessions = Shared(), Sessions(["cpu"], 0)
-        self.reference, self.candidate = (
-            Nodewise(NodewiseSetting(model, host_kernels, sessions, shared=shared)) for model in (reference, candidate)
-        )
-        first, second = (list(plan.unit.graph.walk()) for plan in (self.reference, self.candidate))
-        self.names = shared.names = frozenset(_computed_names(first) & _computed_names(second))
+    def __init__(
+        self, reference: ir.Model, candidate: ir.Model, host_kernels: Mapping[Operator, HostKernel], *, is_bitwise: bool
+    ) -> None:
+        """With `is_bitwise`, equal nodes must give equal bits in both models."""
+        self.shared, sessions = Shared(), Sessions(["cpu"], 0)
+        plans = [
+            Nodewise(NodewiseSetting(model, host_kernels, sessions, shared=self.shared))
+            for model in (reference, candidate)
+        ]
+        first, second = (list(plan.unit.graph.walk()) for plan in plans)
+        self.names = self.shared.names = frozenset(_computed_names(first) & _computed_names(second))
         """The tensors that a node computes in both."""
-        common = set(map(_identity, second))
-        self._twins = {identity: node for node in first if (identity := _identity(node)) in common}
-
-    def run(self, feeds: Sequence[Feed], *, of_reference: bool, only: Sequence[int] | None = None) -> Run:
-        plan, live = self.reference if of_reference else self.candidate, range(len(feeds)) if only is None else only
-        return Run(plan, feeds, live, self._stand_in, is_reference=of_reference)
+        others = {_identity(node): node for node in second}
+        self._twins = {identity: node for node in first if (identity := _identity(node)) in others}
+        twins = [(node, others[key]) for key, node in self._twins.items() if _is_worth_watching(node, others[key])]
+        watched = {
+            node: f"the inputs of the {node.op_type} node for {node.output.name}"
+            for nodes in twins[-_MOST_WATCHED:]
+            for node in nodes
+        }
+        self.reference, self.candidate = (
+            Runnable(
+                plan,
+                plan.steps(plan.unit.graph),
+                plan is plans[0],
+                watched,
+                self._stand_in,
+                LargeProducts(sessions, plan.setting.monitor, THREADS, is_bitwise=is_bitwise),
+            )
+            for plan in plans
+        )
 
     def _stand_in(self, node: Node, arguments: Sequence[Any]) -> Sequence[Any] | None:
         """Outputs for a node that has no kernel, if both models have it: any will do that are the same in both."""
@@ -58,6 +83,51 @@ def _shaped_like(source: np.ndarray, declared: ir.Value | None) -> np.ndarray:
     if declared is None or not declared.dtype or declared.dtype.numpy() == source.dtype:
         return source
     return source.real.astype(declared.dtype.numpy())
+
+
+def _is_worth_watching(node: Node, twin: Node) -> bool:
+    """Tell whether a difference in the operands of two like nodes is a fault that the outputs might not show."""
+    if node.op not in (*_DECIDING, *_BOUNDING, *_SATURATING) or node.graph.parent or twin.graph.parent:
+        return False
+    if node.attrs != twin.attrs or len(node.inputs) != len(twin.inputs):
+        return False
+    operands = list(zip(node.inputs, twin.inputs, strict=True))
+    constants = [(a, b) for a, b in operands if a.tensor is not None and (a.dtype, a.shape) == (b.dtype, b.shape)]
+    variables = [(a, b) for a, b in operands if a.producer and b.producer and a.name == b.name and not _is_a_size(a)]
+    unchanged = [(a, b) for a, b in operands if a is b is ABSENT or (a.graph and b.graph and a.name == b.name)]
+    if len(constants) + len(variables) + len(unchanged) < len(operands) or not _is_needed(node):
+        return False
+    if any(not np.array_equal(a.array(), b.array()) for a, b in constants if a.nbytes < LARGE):
+        return node.op not in _SATURATING
+    return bool(variables) and (node.op in _DECIDING or (node.op in _SATURATING and _is_an_output(node.output)))
+
+
+def _is_needed(node: Node) -> bool:
+    return any(value.uses for value in node.outputs)
+
+
+def _is_a_size(value: Value) -> bool:
+    """Exporters compare lists of sizes all the time, and a wrong one does not stay hidden."""
+    for _ in range(8):
+        if value.producer is None or not value.producer.inputs:
+            break
+        if value.producer.op in ("Shape", "Size", "Range"):
+            return True
+        value = value.producer.inputs[0]
+    return value.tensor is not None and value.dtype == ir.DataType.INT64
+
+
+def _is_an_output(value: Value) -> bool:
+    """Tell whether the value leaves the model, as it is or only rearranged."""
+    values = [value]
+    for each in values:
+        for reader, _ in each.uses:
+            if reader is reader.graph.result:
+                return True
+            values += (
+                reader.outputs if reader.op in (*VIEWS, "Identity", "Transpose", "Concat") and len(values) < 9 else ()
+            )
+    return False
 
 
 def _computed_names(nodes: list[Node]) -> set[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +11,30 @@ import ml_dtypes
 import numpy as np
 
 from fnopt.model.weights import Array
+from fnopt.verify.scales import element_scales
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _DEFAULT_RTOL |= {"complex128": 1e-9, "complex64": 1e-4}
-_MOST_SAMPLES = 4096
+_MOST_EXCESS = 1e6
+"""An element counts as at most this many times past its tolerance, which may be zero."""
 
 
 @dataclass(frozen=True)
 class Difference:
     description: str
-    size: float = np.inf
-    """The largest gap between two numbers. Infinite where more than numbers differ."""
+    size: float = math.inf
+    """The largest gap between two numbers. It is infinite where more than numbers differ."""
     share: float = 1
-    """Of the elements that differ."""
-    scale: float = 0
+    """The share of the elements that differ."""
+    relative: float = math.inf
+    """The norm of the difference over the norm of the expected value, or the relative change in the element count."""
+    excess: float = math.inf
+    """The mean over the elements of the gap, in units of each element's tolerance."""
+    peak: float = math.inf
+    """The largest gap in those units."""
+    is_of_shape: bool = False
+    is_slight: bool = False
+    """Whether the tensor as a whole is within the tolerance, and only a few of its elements are not."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +44,11 @@ class Tolerance:
     rtol: float | None = None
     """By default it suits the type."""
     atol: float | None = None
-    """By default it is `rtol` times the size of the tensor's larger elements."""
+    """By default it is `rtol` times the scale of the part of the tensor that the element is in."""
     tightness: float = 1
     """What the default `rtol` is multiplied by."""
+    reports_all: bool = False
+    """Whether to return even a difference that is within the tolerance, for a caller who wants its figures."""
 
     def difference(self, actual: Any, expected: Any) -> Difference | None:
         if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):
@@ -49,7 +63,7 @@ class Tolerance:
             )
         if isinstance(expected, list):
             if len(actual) != len(expected):
-                return Difference(f"it has {len(actual)} elements, not {len(expected)}")
+                return _of_shape(f"it has {len(actual)} elements, not {len(expected)}", len(actual), len(expected))
             return next(filter(None, map(self.difference, actual, expected)), None)
         return None if actual == expected else Difference(f"it is {actual!r}, not {expected!r}")
 
@@ -57,28 +71,46 @@ class Tolerance:
         if actual.dtype != expected.dtype and not {actual.dtype.kind, expected.dtype.kind} <= {"O", "U"}:
             return Difference(f"its type is {actual.dtype}, not {expected.dtype}")
         if actual.shape != expected.shape:
-            return Difference(f"its shape is {list(actual.shape)}, not {list(expected.shape)}")
+            text = f"its shape is {list(actual.shape)}, not {list(expected.shape)}"
+            return _of_shape(text, actual.size, expected.size)
         if np.array_equal(actual, expected):
             return None
         if expected.dtype.kind in "OU":
-            return _describe(actual, expected, actual != expected, np.inf, 0)
+            return _describe(actual, expected, actual != expected, np.where(actual != expected, np.inf, 0), 1, math.inf)
         wide = np.result_type(np.float32, expected.dtype if expected.dtype.kind in "fciu" else np.float32)
         a, e = actual.astype(wide, copy=False), expected.astype(wide, copy=False)
         with np.errstate(all="ignore"):
-            gap, scale = np.abs(a - e), _scale(e)
+            gap, magnitude, allowed = np.abs(a - e), np.abs(e), 1
+            if not (is_finite := np.isfinite(magnitude)).all():
+                gap = np.where((a == e) | (np.isnan(a) & np.isnan(e)), 0, np.where(is_finite, gap, np.inf))
+                magnitude = np.where(is_finite, magnitude, 0)
             if is_inexact(expected.dtype):
-                rtol = self.tightness * default_rtol(expected.dtype) if self.rtol is None else self.rtol
-                allowed = rtol * np.abs(e) + (rtol * scale if self.atol is None else self.atol)
-                same = np.where(np.isfinite(e), gap <= allowed, (a == e) | (np.isnan(a) & np.isnan(e)))
+                allowed = self._allowed(magnitude, expected.dtype)
+                same = gap <= allowed
             else:
                 same = actual == expected
-        if same.all():
-            return None
-        return _describe(actual, expected, ~same, np.where(np.isnan(gap), np.inf, gap), scale)
+            if self.reports_all:
+                same = gap == 0 if is_inexact(expected.dtype) else same
+            if same.all():
+                return None
+            gap = np.where(np.isnan(gap), np.inf, gap)
+            relative = _norm(gap) / (_norm(magnitude) or math.nan)
+            found = _describe(actual, expected, ~same, gap, allowed, math.inf if math.isnan(relative) else relative)
+        is_slight = is_inexact(expected.dtype) and found.excess < 1 and relative < default_rtol(expected.dtype)
+        return dataclasses.replace(found, is_slight=is_slight)
+
+    def _allowed(self, magnitude: Array, dtype: np.dtype[Any]) -> Any:
+        rtol = self.tightness * default_rtol(dtype) if self.rtol is None else self.rtol
+        if self.atol is not None:
+            return rtol * magnitude + self.atol
+        # Below the smallest normal number a type has few digits, and some kernels flush it to zero.
+        least = float(ml_dtypes.finfo(dtype).smallest_normal) if dtype.itemsize > 1 else 0  # type: ignore[no-untyped-call]
+        floor = least * (rtol if dtype == np.float16 else rtol > 0)
+        return rtol * magnitude + (rtol * element_scales(magnitude) + floor)
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name or dtype.kind == "c"
+    return dtype.kind in "fc" or (dtype.kind == "V" and "float" in dtype.name)
 
 
 def default_rtol(dtype: np.dtype[Any]) -> float:
@@ -89,18 +121,20 @@ def epsilon(dtype: np.dtype[Any]) -> float:
     return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
-def _scale(expected: Array) -> float:
-    """Not the largest magnitude, which a mask's -3e38 or one outlier would make all-forgiving."""
-    sample = np.abs(expected.reshape(-1)[:: expected.size // _MOST_SAMPLES | 1])
-    ordinary = sample[(sample > 0) & (sample < 1e30)]
-    return float(np.quantile(ordinary, 0.9, method="higher")) if ordinary.size else 0
+def _norm(values: Array) -> float:
+    return math.sqrt(np.square(values, dtype=np.float64).sum())
 
 
-def _describe(actual: Array, expected: Array, differs: Array, gaps: Any, scale: float) -> Difference:
+def _of_shape(text: str, count: int, expected_count: int) -> Difference:
+    return Difference(text, relative=abs(count - expected_count) / max(expected_count, 1), is_of_shape=True)
+
+
+def _describe(actual: Array, expected: Array, differs: Array, gaps: Array, allowed: Any, relative: float) -> Difference:
     ranked = np.where(differs, gaps, -1)
     place = tuple(map(int, np.unravel_index(ranked.argmax(), ranked.shape)))
     count, size = int(differs.sum()), float(ranked[place])
     by = f" by up to {size:.3g}" if np.isfinite(size) else ""
     worst = f"at {list(place)} it is {actual[place]!s}, not {expected[place]!s}"
     text = f"{count:,} of its {expected.size:,} elements differ{by}; {worst}"
-    return Difference(text, size, count / expected.size, scale)
+    excess = np.where(gaps > 0, np.minimum(gaps / allowed, _MOST_EXCESS), 0)
+    return Difference(text, size, count / expected.size, relative, float(excess.mean(dtype=float)), float(excess.max()))

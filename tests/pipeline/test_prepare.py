@@ -82,4 +82,5 @@ def test_the_opset_stops_where_onnx_runtime_would_stop_running_the_model():
     assert result.report.after.opset == 21
     assert "RandomNormalLike" in result.report.notes[0]
     assert run(result.to_proto(), {"x": np.ones(2, np.float32)})[0].shape == (2,)
-    assert fnopt.optimize(model, opset=23, exact_opset=True).report.after.opset == 23
+    report = fnopt.optimize(model, opset=23, exact_opset=True).report
+    assert (report.after.opset, report.verification.outcome) == (23, "not_verifiable")

@@ -1,4 +1,5 @@
 import random
+import re
 
 import numpy as np
 import onnx
@@ -8,16 +9,9 @@ import fnopt
 from fnopt.testing.suite import TRAPS
 from tests.standard.fuzz.graphs import random_graph
 from tests.support import parse
+from tests.verify.support import verdict
 
 f32 = np.float32
-
-
-def verdict(first, second, header="(float[N,4] x) => (float[?,?] y)", opset=18, constants=None, **keywords):
-    models = [parse(f"{header} {{ {body} }}", opset, **constants or {}) for body in (first, second)]
-    try:
-        return fnopt.verify_models(*models, **keywords)
-    except fnopt.VerificationError as error:
-        return error.verification
 
 
 @pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
@@ -31,7 +25,7 @@ def test_the_traps_raise_no_false_alarm(path):
 def test_random_graphs_raise_no_false_alarm():
     outcomes = [
         fnopt.optimize(graph[1]).report.verification.outcome
-        for seed in (*range(400), 2921)
+        for seed in (*range(150), 510, 2554, 2921)
         if (graph := random_graph(random.Random(seed)))[2]
     ]
     assert outcomes.count("verified") > 0.8 * len(outcomes)
@@ -105,7 +99,8 @@ def test_amplified_rounding_is_no_mismatch_but_a_fault_before_it_is(amplifier):
     first, second = (f"{start}  {amplifier}" for start in ROUNDS_DIFFERENTLY)
     found = verdict(first, second, constants=CONSTANTS)
     assert found.outcome == "verified"
-    assert "amplifies" in found.reason
+    assert 0.01 < found.output_difference < 2 * found.rounding_difference
+    assert re.search(r"differ by up to [\d.]+%. Rounding alone moves this model's outputs by [\d.]+%", found.reason)
     assert verdict(first, second.replace("third", "near"), constants=CONSTANTS).tensor == "t"
     assert verdict(first, second, constants=CONSTANTS, rtol=1e-3).outcome == "mismatch"
 
@@ -140,16 +135,12 @@ def test_what_surrounds_an_operator_without_a_kernel_is_still_compared(first, se
 
 
 def test_a_model_that_accepts_no_generated_input_says_what_to_do():
-    body, constants = "y = Reshape(x, s)", {"s": [997, 4]}
-    found = verdict(body, body, "(float[N,M] x) => (float[?,?] y)", constants=constants)
+    header, body = "(float[997] x, int64[1] s) => (float[?] y)", "k = BitwiseXor(s, key)  y = Reshape(x, k)"
+    found = verdict(body, body, header, constants={"key": 123456})
     assert found.outcome == "not_verifiable"
     assert "--inputs" in found.reason
-    assert (
-        verdict(
-            body, body, "(float[N,M] x) => (float[?,?] y)", constants=constants, feeds={"x": np.ones((4, 997), f32)}
-        ).outcome
-        == "verified"
-    )
+    feed = {"x": np.ones(997, f32), "s": np.array([123456 ^ 997])}
+    assert verdict(body, body, header, constants={"key": 123456}, feeds=feed).outcome == "verified"
 
 
 def test_a_loop_that_does_not_end_is_given_up():

@@ -3,7 +3,7 @@ import pytest
 
 import fnopt
 from fnopt.model.load import load
-from fnopt.verify.inputs import sample_feeds
+from fnopt.verify.inputs.ordinary import sample_feeds
 from tests.support import parse
 
 TEXT = """(int64[batch,sequence] ids, int64[batch,sequence] attention_mask, int64[batch] lengths) => (float[?,?,?] y) {
@@ -60,3 +60,32 @@ def test_sizes_that_barely_fit_the_windows_are_not_the_last_that_are_tried():
     right, wrong = (parse(text.format(axis), w=np.full((1, 1, 500), 0.01, np.float32)) for axis in (2, 1))
     with pytest.raises(fnopt.VerificationError):
         fnopt.verify_models(right, wrong)
+
+
+SIZE_AS_VALUES = """(float[1,1,16,16] masks, float[2] image_size) => (float[1,1,H,W] y) {
+    longest = ReduceMax(image_size)  k = Div(side, longest)  f = Mul(image_size, k)  h = Floor(f)  ends = Cast<to=7>(h)
+    crop = Slice(masks, starts, ends, axes)  hw = Cast<to=7>(image_size)  size = Concat<axis=0>(ones, hw)
+    y = Resize<mode="linear">(crop, "", "", size) }"""
+FIXED_BY_A_TABLE = """(float[N,3,H,W] x) => (float[N,4,L] y) {
+    c = Conv<strides=[14,14]>(x, w)  r = Reshape(c, s)  y = Add(r, positions) }"""
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        parse(SIZE_AS_VALUES, side=np.float32(16), starts=[0, 0], axes=[2, 3], ones=[1, 1]),
+        parse(FIXED_BY_A_TABLE, w=(4, 3, 14, 14), s=[0, 4, -1], positions=(1, 4, 1369)),
+        parse("(float[] x) => (float[] y) { c = Conv(x, w)  y = Relu(c) }", w=(2, 3, 3, 3)),
+        parse("(float[N,M] x) => (float[?,?] y) { y = Reshape(x, s) }", s=[997, 4]),
+    ],
+    ids=["a size given as values", "a size that a table fixes", "no rank", "a fixed product"],
+)
+def test_inputs_are_found_where_the_declared_shapes_do_not_tell(model):
+    assert fnopt.optimize(model).report.verification.outcome == "verified"
+
+
+def test_a_long_chain_of_sizes_needs_no_recursion():
+    names = [f"i{k}" for k in range(1100)]
+    inputs = ", ".join(f"float[N{name},8] {name}" for name in names)
+    model = parse(f"({inputs}) => (float[?,8] y) {{ y = Concat<axis=0>({', '.join(names)}) }}")
+    assert fnopt.optimize(model).report.verification.outcome == "verified"

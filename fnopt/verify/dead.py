@@ -1,0 +1,78 @@
+"""Showing that no input can lead into a body."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from fnopt.graph.dims import Expr, static
+from fnopt.graph.functions import inlinable_functions
+from fnopt.graph.inference import Inference
+from fnopt.graph.nodes import Graph, Node, Value
+from fnopt.graph.operators import RANDOM
+from fnopt.graph.unpack import Promises, Unit
+from fnopt.verify.nodewise import Nodewise
+
+Axis = tuple[str, int]
+"""An input's name, and one of its axes."""
+
+_MOST_ROUNDS = 6
+
+
+def dead_bodies(
+    plan: Nodewise, reached: Collection[Graph], nonempty: Collection[Axis], one_size_per_name: bool
+) -> set[Graph]:
+    """Return the bodies that were not reached although their node has run, and decides the same on every input.
+
+    The axes in `nonempty` are taken never to have the size 0.
+    """
+    model = plan.setting.model
+    unit = Unit(
+        model.graph,
+        inline=inlinable_functions(model),
+        opaque=plan.unit.opaque,
+        ir_version=model.ir_version,
+        sparse_is_constant=True,
+        promises=Promises(one_size_per_name=one_size_per_name),
+    )
+    _derive_shapes(unit, nonempty)
+    varying = set[Value]((*unit.graph.inputs, *unit.graph.defaults))
+    _find_varying(unit.graph, varying)
+    # Both working graphs were made from the model in the same way, so their nodes have the same positions.
+    decided = {node.position for node in unit.graph.walk() if node.bodies and _is_decided(node, varying)}
+    return {
+        body
+        for node in plan.unit.graph.walk()
+        if node.position in decided and (node.graph.parent is None or node.graph in reached)
+        for body in node.subgraphs()
+        if body not in reached
+    }
+
+
+def _derive_shapes(unit: Unit, nonempty: Collection[Axis]) -> None:
+    inference = Inference(unit)
+    inference.bind_inputs()
+    for value in unit.graph.inputs:
+        for axis, dim in enumerate(value.shape or ()):
+            if (value.name, axis) in nonempty and isinstance(dim, Expr) and dim.atom:
+                dim.atom.low = 1
+    for _ in range(_MOST_ROUNDS):
+        version = unit.sizes.version
+        inference.bind_inputs()
+        inference.infer_graph(unit.graph)
+        if unit.sizes.version == version:
+            break
+
+
+def _find_varying(graph: Graph, varying: set[Value]) -> None:
+    """Add the values that may differ from one input to another."""
+    for node in graph.nodes:
+        for body in node.subgraphs():
+            varying.update(body.inputs)
+            _find_varying(body, varying)
+        if not node.op or node.op in RANDOM or not varying.isdisjoint(node.reads()):
+            varying.update(value for value in node.outputs if static(value.items) is None)
+
+
+def _is_decided(node: Node, varying: set[Value]) -> bool:
+    deciding = {"If": node.inputs[:1], "Loop": node.inputs[:2]}.get(node.op_type)
+    return deciding is not None and varying.isdisjoint(deciding)

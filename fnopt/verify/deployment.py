@@ -1,0 +1,99 @@
+"""A model as users deploy it: saved to a file, and opened by ONNX Runtime as one session with default settings."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from fnopt.errors import SaveError
+from fnopt.graph.operators import RANDOM
+from fnopt.limits import MOST_SESSION_BYTES
+from fnopt.model.packing import pack
+from fnopt.model.save import Packed, save, save_without_weights
+from fnopt.model.walk import Parts
+from fnopt.runtime.sessions import Session, Sessions
+from fnopt.verify.inputs.values import Feed
+from fnopt.verify.monitor import Failure
+from fnopt.verify.runs import Results, cause_of
+
+_CUSTOM_OPERATOR = re.compile(r"error: (?!ai\.onnx|com\.microsoft)[^:\s]+:\S+ is not a registered function")
+
+
+class Deployment:
+    def __init__(self, model: ir.Model, seeds: Mapping[str, int], *, only_load: bool = False) -> None:
+        """`seeds` has the seed for each node that draws random numbers, by the name of its output."""
+        self._packed = _seeded(pack(model), seeds) if seeds else pack(model)
+        self._is_random, self._has_drawn = bool(seeds), False
+        self._output_names = [value.name or "" for value in model.graph.outputs]
+        self.why_not_run = (
+            f"its weights are over {MOST_SESSION_BYTES // 10**6} MB"
+            if only_load or sum(weight.nbytes for weight in self._packed.weights) > MOST_SESSION_BYTES
+            else None
+        )
+        """Why the model is only loaded, with zeros in place of its weights."""
+
+    @property
+    def refusal(self) -> str | None:
+        """Why ONNX Runtime does not load the model. Raises OSError if the temporary folder cannot be written."""
+        return self._session.cause if isinstance(self._session, Failure) else None
+
+    @property
+    def has_custom_operator(self) -> bool:
+        """Whether the refusal is of an operator from a domain that ONNX Runtime does not know."""
+        return _CUSTOM_OPERATOR.search(self.refusal or "") is not None
+
+    def run(self, feed: Feed) -> Results:
+        """Return the outputs. After the first run of a random model, only a failure means anything."""
+        if isinstance(self._session, Failure):
+            return self._session
+        is_comparable, self._has_drawn = not self._has_drawn, self._is_random
+        try:
+            outputs = self._session.run(None, {name: value for name, value in feed.items() if value is not None})
+        except Exception as error:
+            return Failure(f"as one session of ONNX Runtime the result fails: {cause_of(error)}")
+        return dict(zip(self._output_names, outputs, strict=True)) if is_comparable else {}
+
+    @functools.cached_property
+    def _session(self) -> Session | Failure:
+        # Where the system allows it, the files go at once: the session has copied or mapped what it needs.
+        self._folder = tempfile.TemporaryDirectory(prefix="fnopt-verify-", ignore_cleanup_errors=True)
+        with self._folder:
+            path = self._saved(Path(self._folder.name, "model.onnx"))
+            try:
+                return Sessions(["cpu"], 2).open_file(path, leaves_weights_unread=self.why_not_run is not None)
+            except Exception as error:
+                return Failure(cause_of(error).rpartition(f"{path} failed:")[2].strip())
+
+    def _saved(self, path: Path) -> Path:
+        if self.why_not_run is None:
+            try:
+                # With external data the runtime maps the weights, and is stricter about what it must read early.
+                return save(self._packed, path, external=True).path
+            except SaveError as error:
+                if not isinstance(error.__cause__, OSError):
+                    raise error.__cause__ or error from None
+                self.why_not_run = "the temporary folder has no room for it"
+        save_without_weights(self._packed, path)
+        return path
+
+    def close(self) -> None:
+        if vars(self).pop("_session", None) is not None:
+            self._folder.cleanup()
+
+
+def _seeded(packed: Packed, seeds: Mapping[str, int]) -> Packed:
+    proto = onnx.ModelProto.FromString(packed.wire)
+    for node in (node for graph in Parts(proto).graphs for node in graph.node):
+        is_open = node.op_type in RANDOM and all(attribute.name != "seed" for attribute in node.attribute)
+        if is_open and (seed := seeds.get(node.output[0])):
+            node.attribute.append(
+                onnx.helper.make_attribute("seed", seed if node.op_type == "Dropout" else float(seed))
+            )
+    return dataclasses.replace(packed, wire=proto.SerializeToString())

@@ -1,0 +1,235 @@
+"""Comparing the two models on some inputs: one node at a time, and as one session."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.outcome import Verification
+from fnopt.verify import wording
+from fnopt.verify.deployment import Deployment
+from fnopt.verify.inputs.values import Feed
+from fnopt.verify.lockstep import Finding, Lockstep
+from fnopt.verify.monitor import Failure
+from fnopt.verify.pair import Pair
+from fnopt.verify.rounding import Differences, Excuse, Rounding, differences, moves_as_much
+from fnopt.verify.runs import Run
+from fnopt.verify.tolerance import Difference, Tolerance
+from fnopt.verify.work import Work
+
+
+class MismatchError(Exception):
+    """Ends a comparison at the first difference that nothing excuses."""
+
+    def __init__(self, verification: Verification) -> None:
+        self.verification = verification
+
+
+@dataclass
+class Round:
+    """Some feeds that are compared together, and the runs on them."""
+
+    feeds: Sequence[Feed]
+    extreme: Sequence[bool]
+    """For each feed, whether its values are far from ordinary ones."""
+    reference: Run
+    rounding: Rounding
+    candidate: Run | None = None
+
+
+class Judge:
+    def __init__(self, pair: Pair, tolerance: Tolerance, deployment: Deployment | None) -> None:
+        """`deployment` is the result as one session, if it can be run that way."""
+        self._pair, self._tolerance, self._deployment = pair, tolerance, deployment
+        self.compared = 0
+        self.ran_as_session = False
+        self.missing: dict[str, None] = {}
+        """The operators that nothing implements."""
+        self.blind_at: str | None = None
+        self.excuses: dict[bool, list[Excuse]] = {False: [], True: []}
+        """The differences that rounding explains, by whether they came on extreme inputs."""
+        self._has_run_stepwise = False
+
+    def compare(
+        self, feeds: Sequence[Feed], extreme: Sequence[bool], *, work: Work | None = None, on_detour: bool = False
+    ) -> Round:
+        """Raise MismatchError if the models differ on a feed that the original accepts."""
+        pair = self._pair
+        reference = Run(pair.reference, feeds, range(len(feeds)), work=work).finish()
+        current = Round(feeds, extreme, reference, Rounding(pair, feeds, reference, self._tolerance))
+        if not reference.live:
+            return current
+        pair.shared.is_settled = True
+        self.compared += 0 if on_detour else len(reference.live)
+        if self._deployment is None or on_detour:
+            self._compare_stepwise(current, reference.live)
+        elif self._needs_every_step():
+            self._compare_stepwise(current, reference.live)
+            self._settle_session_doubts(current, self._session_doubts(current))
+        else:
+            # One session is much quicker. A run by steps must then only show that the runtime hides no fault.
+            doubts = self._session_doubts(current)
+            first = [] if self._has_run_stepwise else [min(reference.live, key=lambda index: _size(feeds[index]))]
+            self._compare_stepwise(current, sorted({*first, *doubts}))
+            self._settle_session_doubts(current, doubts)
+        for excuse in current.rounding.excuses:
+            self.excuses[extreme[excuse.feed]].append(excuse)
+        return current
+
+    def _needs_every_step(self) -> bool:
+        """Tell whether one session would leave something unseen, or might loop for ever."""
+        settings = [model.plan.setting for model in (self._pair.reference, self._pair.candidate)]
+        is_hidden = any(
+            each.control_nodes or each.seeds or each.host_kernels.keys() & _operators(each.model) for each in settings
+        )
+        return is_hidden or bool(self._pair.reference.watched or self.missing) or self._tolerance != Tolerance()
+
+    def _compare_stepwise(self, current: Round, live: Sequence[int]) -> None:
+        if not live:
+            return
+        reference, self._has_run_stepwise = current.reference, True
+        candidate = current.candidate = Run(self._pair.candidate, current.feeds, live).finish()
+        for node in (*reference.missing, *candidate.missing):
+            self.missing[f"{node.domain}.{node.op_type}".lstrip(".")] = None
+        for index in candidate.live:
+            self._check_declarations(candidate, current.feeds[index], index)
+        found = {i: differences(candidate.results(i), reference.results(i), self._tolerance) for i in live}
+        if doubts := {index: each for index, each in found.items() if each}:
+            self._look_closer(current, doubts)
+
+    def _look_closer(self, current: Round, doubts: dict[int, Differences]) -> None:
+        """Excuse the differences only if noise through the whole original does as much, and if every step agrees."""
+        rounding, is_own = current.rounding, self._tolerance != Tolerance()
+        # A tolerance of the user's own is about the outputs, however the difference came about.
+        binding = {index for index in doubts if is_own and not current.extreme[index]}
+        slight = {
+            i: found for i, found in doubts.items() if i not in binding and all(d.is_slight for d in found.values())
+        }
+        left = rounding.unexplained(slight)  # Such a difference is too small to hide a wrong step.
+        doubts = {index: found for index, found in doubts.items() if index in left or index not in slight}
+        if not doubts:
+            return
+        lockstep = Lockstep(self._pair, current.feeds, list(doubts), self._tolerance).run()
+        for index in list(doubts):
+            in_step = differences(lockstep.candidate.results(index), lockstep.reference.results(index), self._tolerance)
+            doubts[index] = _described(doubts[index])
+            if wrong := _described(in_step) or (doubts[index] if index in binding else {}):
+                name, difference = next(iter(wrong.items()))
+                if not self._is_out_of_range(current, index, doubts.pop(index)):
+                    raise self._mismatch(name, difference, lockstep.origin_of(name, index), current.feeds[index])
+        for index, found in rounding.unexplained(doubts).items():
+            if not self._is_out_of_range(current, index, found):
+                name, difference = next(iter(found.items()))
+                figures = wording.beyond_rounding(difference, rounding.largest_effect(index, name))
+                remark = f"; no single step is wrong, but {figures}"
+                raise self._mismatch(name, difference, None, current.feeds[index], remark)
+        # One unlucky input hides nothing, as long as most of the others would show a fault.
+        blind = [name for index, name in lockstep.blind_at.items() if not current.extreme[index]]
+        if 2 * len(blind) > sum(not current.extreme[index] for index in current.reference.live):
+            self.blind_at = self.blind_at or blind[0]
+
+    def _is_out_of_range(self, current: Round, index: int, found: Differences) -> bool:
+        """On extreme inputs the original may overflow or underflow, and regrouped arithmetic may then differ."""
+        if not current.extreme[index] or "" in found:
+            return False
+        current.rounding.unexplained({index: found or {"": Difference("")}}, draws=1)
+        return index in current.rounding.out_of_range
+
+    def _session_doubts(self, current: Round) -> dict[int, Differences]:
+        assert self._deployment is not None
+        doubts = {}
+        for index in current.reference.live:
+            actual, expected = self._deployment.run(current.feeds[index]), current.reference.results(index)
+            self.ran_as_session |= not isinstance(actual, Failure)
+            found = differences(actual, expected, self._tolerance)
+            if found and self._tolerance != Tolerance():  # The runtime's own optimizer changes the last bits.
+                found = {name: d for name, d in differences(actual, expected, Tolerance()).items() if name in found}
+            if found:
+                doubts[index] = found
+            elif not isinstance(actual, Failure):
+                self._check_shapes(actual, current.feeds[index])
+        return doubts
+
+    def _settle_session_doubts(self, current: Round, doubts: dict[int, Differences]) -> None:
+        """Excuse what only the runtime's optimizer changes, if it or rounding does as much to the original."""
+        rounding, measuring = current.rounding, Tolerance(reports_all=True)
+        left = rounding.unexplained({i: found for i, found in doubts.items() if "" not in found}, draws=1)
+        left |= {index: found for index, found in doubts.items() if "" in found}
+        for index, found in left.items():
+            original = self._original.run(current.feeds[index])
+            effects = differences(original, current.reference.results(index), measuring)
+            left[index] = (
+                {}
+                if "" in effects
+                else {
+                    name: each
+                    for name, each in found.items()
+                    if not (name in effects and moves_as_much(effects[name], each))
+                }
+            )
+        for index, found in rounding.unexplained(left).items():
+            if not self._is_out_of_range(current, index, found):
+                name, difference = next(iter(found.items()))
+                where = "; this shows only when ONNX Runtime runs the result as one session, with its default settings"
+                raise self._mismatch(name, difference, None, current.feeds[index], where if name else "")
+
+    @functools.cached_property
+    def _original(self) -> Deployment:
+        setting = self._pair.reference.plan.setting
+        return Deployment(setting.model, setting.seeds)
+
+    def close(self) -> None:
+        if "_original" in vars(self):
+            self._original.close()
+
+    def _mismatch(
+        self, name: str, difference: Difference, origin: Finding | None, feed: Feed, remark: str = ""
+    ) -> MismatchError:
+        reason = wording.differs(name, difference) + remark
+        if origin is not None and origin.tensor != name:
+            first = f"{origin.tensor!r}, from {origin.node}: {origin.difference.description}"
+            reason = f"the first tensor that differs is {first}; then {reason}"
+            name, difference = origin.tensor, origin.difference
+        size = difference.size if math.isfinite(difference.size) else None
+        return MismatchError(Verification("mismatch", reason, self.compared, name or None, size, feed=feed))
+
+    def _check_declarations(self, candidate: Run, feed: Feed, index: int) -> None:
+        if not isinstance(results := candidate.results(index), Failure):
+            self._check_shapes(results, feed)
+
+    def _check_shapes(self, results: Mapping[str, Any], feed: Feed) -> None:
+        """Catch an output whose size was dynamic, and is now declared to be what it was on some other input."""
+        old, new = (model.plan.setting.model.graph.outputs for model in (self._pair.reference, self._pair.candidate))
+        for before, after in zip(old, new, strict=True):
+            array = results.get(after.name or "")
+            if isinstance(array, np.ndarray) and array.size and _fits(array, before) and not _fits(array, after):
+                reason = f"the output {after.name!r} is declared as {after.shape}, but comes out as {list(array.shape)}"
+                raise MismatchError(Verification("mismatch", reason, self.compared, after.name, feed=feed))
+
+
+def _described(found: Differences) -> Differences:
+    """Leave out the values that are merely unknown."""
+    return {name: difference for name, difference in found.items() if difference.description}
+
+
+def _operators(model: ir.Model) -> set[tuple[str, str]]:
+    return {(node.domain, node.op_type) for node in model.graph.all_nodes()}
+
+
+def _size(feed: Feed) -> int:
+    return sum(getattr(value, "size", 0) for value in feed.values())
+
+
+def _fits(array: np.ndarray, declared: ir.Value) -> bool:
+    if declared.shape is None:
+        return True
+    fixed = (
+        (dim, size) for dim, size in zip(declared.shape, array.shape, strict=False) if isinstance(dim, int) and dim >= 0
+    )
+    return len(declared.shape) == array.ndim and all(dim == size for dim, size in fixed)
