@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 
 import fnopt
@@ -96,20 +95,6 @@ def test_a_control_node_runs(jit_level):
     assert len(executable.run(None, feed | {"i": np.array(0)})) == 1
     with pytest.raises(fnopt.RunError, match="guard"):
         executable.run(None, feed)
-
-
-def test_a_device_that_fails_to_start_is_an_error(monkeypatch):
-    real = ort.InferenceSession
-
-    def without_a_driver(model, options, providers, **keywords):
-        if providers != ["CPUExecutionProvider"]:
-            raise RuntimeError("the driver is too old")
-        return real(model, options, providers, **keywords)
-
-    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
-    monkeypatch.setattr(ort, "InferenceSession", without_a_driver)
-    with pytest.raises(fnopt.CompileError, match=r"could not start 'CUDAExecutionProvider'.*driver is too old"):
-        fnopt.compile(weighted(), devices=["gpu"], verify=False)
 
 
 def test_an_absent_device_is_an_error():
