@@ -1,174 +1,108 @@
-"""The identity of running code: its files' content, what they import, and the versions of the libraries among that."""
+"""A digest of the code that a job can run.
+
+The unit is a top-level package or module. It is identified in one of two ways:
+
+- A library that was installed counts by its version and its installer's checksums, so its files are not read.
+- Any other package counts by the content of its files, and so does each package that those files import.
+
+A digest is refused if a file on disk may be newer than the code that this process has loaded from it.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib.util
 import os
-import re
 import sys
-import time
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from dataclasses import dataclass
 
 import xxhash
 
-import fnopt
+from fnopt.cache.imports import imported_by
+from fnopt.cache.libraries import LIBRARIES, installations_of
+from fnopt.cache.loaded import FileWatch
 from fnopt.errors import summary
 
-LIBRARIES = {"google": "protobuf", **{name: name for name in ("ml_dtypes", "numpy", "onnx", "onnx_ir", "onnxruntime")}}
-"""Those that fnopt's results depend on, by module, with their distributions' names."""
 _CODE_SUFFIXES = (".py", ".so", ".pyd", ".dylib", ".dll")
-_IMPORT = re.compile(rb"(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
 
 class UnknownIdentityError(Exception):
     """Nothing that rests on this may be cached. The message is the reason that the report gives."""
 
 
+@dataclass(frozen=True)
+class _Package:
+    digest: str
+    imports: frozenset[str]
+    files: FileWatch
+
+
 def code_digest(modules: Iterable[str], imported: Iterable[str] = ()) -> str:
-    """Of the packages that hold these modules, and of fnopt. It is for the code as this process has it.
+    """Return a digest of fnopt, of the packages that hold `modules`, and of what they import.
 
-    The modules in `imported` count as if that code imported them.
+    Those packages are read even if they were installed. The modules in `imported` count as if they imported them.
     """
-    survey = _survey(_packages(["fnopt", *modules]), _packages(imported))
-    if survey.failure:
-        raise UnknownIdentityError(survey.failure)
-    for path, state in survey.states.items():
-        if _state(path) != state:
-            raise _changed(path)
-    return survey.digest
+    own = _top_level(["fnopt", *modules]) - LIBRARIES.keys()
+    required = own | _top_level(imported)
+    digests, pending = dict[str, str](), set(required)
+    while pending:
+        name = pending.pop()
+        try:
+            locations = _locations(name)
+            package = _identify(name, locations, must_read=name in own)
+        except (OSError, ImportError, ValueError) as error:
+            raise UnknownIdentityError(f"some of the code cannot be read: {summary(error)}") from error
+        if name in required and not locations:
+            raise UnknownIdentityError(f"the code of the module {name!r} is in no file")
+        if path := package.files.first_changed():
+            raise UnknownIdentityError(
+                f"{path} has changed since this process began, which may be running the older code"
+            )
+        digests[name] = package.digest
+        pending |= package.imports - digests.keys()
+    return _digest_of((sys.version_info[:2], sorted(digests.items())))
 
 
-def _packages(modules: Iterable[str]) -> frozenset[str]:
+@functools.cache
+def _identify(name: str, locations: tuple[str, ...], *, must_read: bool) -> _Package:
+    if not must_read and (installations := installations_of(name, locations)):
+        return _Package(_digest_of(sorted(installations.values())), frozenset(), FileWatch(name, installations))
+    files = sorted(file for location in locations for file in _code_files(location))
+    watch = FileWatch(name, (path for _, path in files))  # before they are read, so that no edit goes unnoticed
+    digest = _digest_of([(relative, _digest_of_file(path)) for relative, path in files])
+    imports = LIBRARIES if name == "fnopt" else (module for _, path in files for module in imported_by(name, path))
+    return _Package(digest, _top_level(imports), watch)
+
+
+def _top_level(modules: Iterable[str]) -> frozenset[str]:
+    """The standard library is left out, as Python's version stands for it."""
     return frozenset(name.partition(".")[0] for name in modules) - sys.stdlib_module_names
 
 
-def _changed(path: str) -> UnknownIdentityError:
-    return UnknownIdentityError(f"{path} has changed since this process began, which may be running the older code")
+def _locations(name: str) -> tuple[str, ...]:
+    """Return the folders of a package or the file of a module, without importing it. An absent one has none."""
+    if (module := sys.modules.get(name)) is not None and getattr(module, "__spec__", None) is None:  # a script
+        return (os.path.abspath(file),) if (file := getattr(module, "__file__", None)) else ()
+    if (spec := importlib.util.find_spec(name)) is None:
+        return ()
+    return tuple(spec.submodule_search_locations or ([spec.origin] if spec.origin and spec.has_location else []))
 
 
-class _Survey:
-    def __init__(self, roots: frozenset[str], imported: frozenset[str]) -> None:
-        self.states: dict[str, tuple[int, ...] | None] = {}
-        self._roots, self._required, self._facts = roots, roots | imported, dict[str, object]()
-        self.digest = self.failure = ""
-        try:
-            pending = sorted(self._required)
-            for name in pending:  # grows as imports turn up
-                if name not in self._facts and name not in sys.stdlib_module_names:
-                    pending += self._examine(name)
-            self.digest = xxhash.xxh3_128_hexdigest(ascii((sys.version_info[:2], sorted(self._facts.items()))).encode())
-        except UnknownIdentityError as error:
-            self.failure = str(error)
-        except (OSError, ImportError, ValueError) as error:
-            self.failure = f"some of the code cannot be read: {summary(error)}"
-
-    def _examine(self, name: str) -> list[str]:
-        """Note what the top-level module `name` is, and return what it imports."""
-        places = _places(name)
-        if name in self._required and not places:
-            raise UnknownIdentityError(f"the code of the module {name!r} is in no file")
-        if name not in self._roots and (records := [found for p in places for found in _distributions(name, p)]):
-            self._watch(name, records)
-            self._facts[name] = sorted((os.path.basename(each), _recorded(each, places)) for each in records)
-            return []
-        files = {os.path.relpath(file, place): file for place in places for file in _code_files(place)}
-        self._watch(name, files.values())
-        contents = {relative.replace(os.sep, "/"): Path(file).read_bytes() for relative, file in files.items()}
-        self._facts[name] = sorted((relative, xxhash.xxh3_128_hexdigest(code)) for relative, code in contents.items())
-        if name == "fnopt":
-            return list(LIBRARIES)
-        return [
-            each
-            for relative, code in contents.items()
-            if relative == "." or relative.endswith(".py")
-            for each in _imports(code)
-        ]
-
-    def _watch(self, name: str, paths: Iterable[str]) -> None:
-        for path in paths:
-            state = self.states[path] = _state(path)
-            if state is None or (name in sys.modules and state[0] > _earliest_import(name)):
-                raise _changed(path)  # what was imported may be older than what is on disk
+def _code_files(location: str) -> Iterator[tuple[str, str]]:
+    """Yield each file's path within `location`, which is the same on every machine, and its full path."""
+    if not os.path.isdir(location):
+        yield "", location
+    for folder, subfolders, names in os.walk(location, followlinks=True):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__" and not name.startswith(".")]
+        for path in (os.path.join(folder, name) for name in names if name.endswith(_CODE_SUFFIXES)):
+            yield path.removeprefix(location).replace(os.sep, "/"), path
 
 
-_survey = functools.cache(_Survey)
+def _digest_of_file(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return xxhash.xxh3_128_hexdigest(file.read())
 
 
-def _places(name: str) -> list[str]:
-    """The folders of a package, or the file of a module."""
-    if (module := sys.modules.get(name)) is not None and getattr(module, "__spec__", None) is None:
-        return [os.path.abspath(file)] if (file := getattr(module, "__file__", None)) else []
-    spec = importlib.util.find_spec(name)
-    if spec is None:
-        return []
-    return list(spec.submodule_search_locations or ([spec.origin] if spec.origin and spec.has_location else []))
-
-
-def _code_files(place: str) -> Iterator[str]:
-    if not os.path.isdir(place):
-        yield place
-    for folder, inner, names in os.walk(place, followlinks=True):
-        inner[:] = [name for name in inner if name != "__pycache__" and not name.startswith(".")]
-        yield from (os.path.join(folder, name) for name in names if name.endswith(_CODE_SUFFIXES))
-
-
-def _imports(code: bytes) -> Iterator[str]:
-    """Also those inside functions, which may not have run yet. A match in a string does no harm."""
-    for single, several in _IMPORT.findall(code):
-        for clause in (single or several).decode().split(","):
-            yield from re.findall(r"^\s*([A-Za-z_]\w*)", clause)
-
-
-def _distributions(name: str, place: str) -> list[str]:
-    """The metadata folders of the libraries that installed `place`. One that is being edited has none beside it."""
-    site = os.path.dirname(place)
-    records = _metadata_folders(site)
-    if exact := [path for known, path in records if known == LIBRARIES.get(name, name).lower()]:
-        return exact
-    return [path for _, path in records if _recorded(path, [place])]
-
-
-def _recorded(metadata_folder: str, places: list[str]) -> str | None:
-    """A digest of the checksums that the installer listed, as two builds of a library can have one version."""
-    starts = tuple(os.path.basename(place).encode() + end for place in places for end in (b"/", b","))
-    try:
-        lines = Path(metadata_folder, "RECORD").read_bytes().splitlines()
-    except FileNotFoundError:
-        return None
-    own = sorted(line for line in lines if line.startswith(starts) and not line.endswith(b",,"))  # bytecode has none
-    return xxhash.xxh3_128_hexdigest(b"".join(own)) if own else None
-
-
-@functools.cache
-def _metadata_folders(site: str) -> list[tuple[str, str]]:
-    names = (name for name in os.listdir(site) if name.endswith(".dist-info"))
-    return [(name.partition("-")[0].lower(), os.path.join(site, name)) for name in names]
-
-
-def _state(path: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ctime_ns if os.name == "posix" else status.st_mtime_ns, status.st_size, status.st_ino
-
-
-def _earliest_import(name: str) -> int:
-    """The start of the process can be much too early: it may have been a shell that installed all this first."""
-    earlier = vars(fnopt)["_IMPORTED_EARLIER"]
-    is_earlier = (__name__ if name == "fnopt" else name) in earlier  # for fnopt, only if it was reloaded
-    return _process_start() if is_earlier else int(vars(fnopt)["_IMPORTED_AT"])
-
-
-@functools.cache
-def _process_start() -> int:
-    """Where the system does not tell, the import of fnopt stands for it. In a forked child, that is the earlier."""
-    imported: int = vars(fnopt)["_IMPORTED_AT"]
-    try:
-        ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
-        age = time.clock_gettime(time.CLOCK_BOOTTIME) - (ticks + 1) / os.sysconf("SC_CLK_TCK")
-    except (OSError, AttributeError):
-        return imported
-    return min(imported, time.time_ns() - int(age * 1e9))
+def _digest_of(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii(value).encode())

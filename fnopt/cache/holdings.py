@@ -14,8 +14,9 @@ from typing import Any, TypeAlias
 
 import xxhash
 
-from fnopt.cache.code import LIBRARIES, UnknownIdentityError
+from fnopt.cache.code import UnknownIdentityError
 from fnopt.cache.keys import own_key
+from fnopt.cache.libraries import LIBRARIES
 
 _Members: TypeAlias = Iterable[tuple[object, object]]
 """What an object holds, each with the attribute name, the key or the index that it is held under."""

@@ -25,6 +25,7 @@ class Keys:
         entry_points = [*plugins.extensions(), *filter(None, [registry.entry_point])]
         pass_key, holdings = None if registry.held is None else own_key(registry.held), Holdings(registry.held)
         self._modules = {*(each.module for each in entry_points), *holdings.modules}, holdings.data_modules
+        self._code_digest = code_digest(*self._modules)
         self._settings = key_of(
             (registry.pass_name, pass_key, holdings.identity()),
             [(each.name, each.value) for each in entry_points],
@@ -32,7 +33,7 @@ class Keys:
             key_of_part("the options", sorted(context.options.items())),
             (context.devices, context.jit_level, context.control_rets, context.host_ops),
             self._kernels(context.trusted_kernels.values()),
-            code_digest(*self._modules),
+            self._code_digest,
         )
 
     def graph(self, content: Content) -> str:
@@ -52,7 +53,8 @@ class Keys:
 
     def require_current(self) -> None:
         """Raise UnknownIdentityError unless the code is as it was. A pass may have imported some of it as it ran."""
-        code_digest(*self._modules)
+        if code_digest(*self._modules) != self._code_digest:
+            raise UnknownIdentityError("the job has changed where its modules are found, such as by adding to sys.path")
 
     @functools.cached_property
     def _checks(self) -> str | None:

@@ -14,6 +14,7 @@ import onnx_ir as ir
 import pytest
 
 import fnopt
+from fnopt.cache.code import code_digest
 from fnopt.registry import registry_of
 from tests.model.files import weighted, write
 from tests.support import FNOPT, assert_close, cli, install, metric, parse, run, sample_feed
@@ -185,6 +186,52 @@ def test_an_edited_pass_or_helper_is_a_miss(tmp_path, installed):
     edit(site / "helper.py", b"red", b"tan")
     seen += python(site / "script.py", model)
     assert seen == ["False one red", "True one red", "False two red", "False two tan"]
+
+
+@pytest.mark.parametrize(
+    "importing",
+    [
+        "import os, \\\n            helper",
+        "helper = __import__('helper')",
+        "import importlib; helper = importlib.import_module('helper')",
+        "import sys; sys.path.append(sys.path[0] + '/late'); import helper",
+    ],
+    ids=["continued line", "__import__", "import_module", "added to sys.path"],
+)
+def test_an_edited_helper_is_a_miss_however_it_is_imported(tmp_path, importing):
+    (tmp_path / "late").mkdir()
+    helper, model = tmp_path / ("late/helper.py" if "late" in importing else "helper.py"), write(tmp_path / "m.onnx")
+    stamp = STAMP.replace("import helper", importing)
+    (script := tmp_path / "script").write_text(f"{JOB}{stamp}\nfnopt.global_registry().init(Stamp())\njob()")
+    for word in ("red", "tan"):
+        helper.write_text(f"WORD = {word!r}")
+        assert python(script, model) == [f"False one {word}"]
+
+
+def test_a_package_with_relative_imports_and_a_file_that_cannot_run_is_cached(tmp_path, monkeypatch):
+    (package := tmp_path / "tidy").mkdir()
+    (package / "__init__.py").write_text("from .relative import run")
+    (package / "relative.py").write_text("def run(model): pass")
+    (package / "template.py").write_text("import {{ name }}")
+    (tmp_path / "relative.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = code_digest(["tidy"])
+    (tmp_path / "relative.py").write_text("# a namesake, which nothing imports")
+    assert code_digest(["tidy"]) == before
+
+
+@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
+def test_a_module_that_is_edited_before_fnopt_is_imported_is_not_trusted(tmp_path, platform):
+    (tmp_path / "helper.py").write_text("")
+    script = f"""import sys, time, psutil, helper
+time.sleep(0.05); open(helper.__file__, "w").write("# edited"); time.sleep(0.05)
+from fnopt.cache.code import UnknownIdentityError, code_digest
+sys.platform = {platform!r}
+try:
+    code_digest(["helper"])
+except UnknownIdentityError as error:
+    print(error)"""
+    assert python("-c", script, path=tmp_path)[0].startswith(f"{tmp_path / 'helper.py'} has changed")
 
 
 @pytest.mark.parametrize("first", ["", "job()"], ids=["before the first job", "between jobs"])
