@@ -1,4 +1,8 @@
-"""Worker processes that can die one at a time. In an ordinary pool, one death fails every task."""
+"""Worker processes that can die one at a time, each costing at most the task that it was running.
+
+In the pools of the standard library and loky, one death fails every task. Pebble's pool breaks when a worker dies while
+all are idle, and on its own it must fork the program's threads or run the calling script again.
+"""
 
 from __future__ import annotations
 
@@ -75,6 +79,8 @@ class _Worker:
             message = cloudpickle.dumps(task)
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"an argument cannot be sent to a worker process: {error}") from error
+        if self._process and self._process.poll() is not None:  # it died while idle, which is not this task's fault
+            self.stop()
         # In a session of its own, Ctrl-C does not reach it: that is for the parent to handle.
         self._process = process = self._process or subprocess.Popen(
             [sys.executable, "-c", _SERVE, *sys.path], stdin=PIPE, stdout=PIPE, start_new_session=True

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import fnopt
+from fnopt.pipeline.workers import Workers
 from fnopt.registry import registry_of
 from tests.metrics.servers import free_address
 from tests.model.files import weighted, write
@@ -92,6 +93,14 @@ def test_a_worker_that_dies_costs_only_its_model(plugin_site, monkeypatch, kind)
         keywords = {"registry": registry_of("crashing"), "options": {"only": "model0"}}
         items = fnopt.optimize_many("models", "out", executor=executor, **keywords)
     assert [type(item.error) for item in items] == [fnopt.WorkerError, *[type(None)] * 3]
+
+
+def test_a_worker_that_dies_while_idle_costs_no_task():
+    with Workers(1) as workers:
+        first = psutil.Process(workers.submit(os.getpid).result())
+        first.kill()
+        wait_until(lambda: not first.is_running() or (first.status(), first.num_threads()) == (psutil.STATUS_ZOMBIE, 1))
+        assert workers.submit(os.getpid).result() != first.pid
 
 
 def test_a_pass_object_and_its_warnings_travel_between_the_processes():
