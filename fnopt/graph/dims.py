@@ -35,11 +35,13 @@ class Atom:
 class Expr:
     """A polynomial that is not a constant. Equal ones are the same object, so `==` means provably equal."""
 
-    __slots__ = ("atom", "ring", "terms")
+    __slots__ = ("atom", "number", "ring", "terms")
 
     def __init__(self, ring: Ring, terms: Terms) -> None:
         self.ring = ring
         self.terms = terms
+        self.number = len(ring.polynomials)
+        """Gives the polynomials of a ring an order that is the same in every run."""
         (monomial, factor), *others = terms.items()
         self.atom = ring.atoms[monomial[0]] if len(monomial) == 1 and factor == 1 and not others else None
         """The atom that this is, if it is nothing more."""
@@ -93,7 +95,7 @@ class Ring:
     def __init__(self) -> None:
         self.atoms: list[Atom] = []
         self._atoms: dict[Hashable, Atom] = {}
-        self._polynomials: dict[frozenset[tuple[Monomial, int]], Expr] = {}
+        self.polynomials: dict[frozenset[tuple[Monomial, int]], Expr] = {}
 
     def atom(self, kind: str, operands: tuple[Hashable, ...], low: float = 0, high: float = math.inf) -> Dim:
         """The same unknown for the same arguments."""
@@ -102,9 +104,12 @@ class Ring:
             atom = self._atoms[kind, operands] = Atom(len(self.atoms), kind, operands, low, high)
             self.atoms.append(atom)
             atom.dim = self.polynomial({(atom.number,): 1})
-        dim = atom.dim
+        dim, passed = atom.dim, [atom]
         while isinstance(dim, Expr) and dim.atom and dim.atom.dim is not dim:
+            passed.append(dim.atom)
             dim = dim.atom.dim
+        for each in passed:  # so that a long chain of equal sizes is walked only once
+            each.dim = dim
         return dim
 
     def polynomial(self, terms: Terms) -> Dim:
@@ -112,12 +117,12 @@ class Ring:
         if not any(terms):
             return terms.get((), 0)
         key = frozenset(terms.items())
-        if (known := self._polynomials.get(key)) is not None:
+        if (known := self.polynomials.get(key)) is not None:
             return known
         is_unwieldy = len(terms) > _MOST_TERMS or max(map(len, terms)) > _HIGHEST_DEGREE
         if is_unwieldy or max(map(abs, terms.values())) > 2 * LARGEST_SIZE:
             return self.atom("large", (key,), *bounds(Expr(self, terms)))
-        return self._polynomials.setdefault(key, Expr(self, terms))
+        return self.polynomials.setdefault(key, Expr(self, terms))
 
     def floor_divide(self, dim: Dim, divisor: int) -> Dim:
         """`dim // divisor`, for a positive divisor."""

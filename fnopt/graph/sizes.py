@@ -8,12 +8,16 @@ is kept here, and makes shapes simpler when they are next inferred.
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Hashable
 from fractions import Fraction
 from typing import cast
 
 from fnopt.graph.dims import Atom, Dim, Expr, Monomial, Ring, as_product, at_least, atoms_of, bounds, positive, terms_of
+
+_MOST_MEMBERS = 128
+"""A broadcast lists so many sizes at most. Beyond that it lists other broadcasts, so that none takes long to make."""
 
 
 class ShapeError(ValueError):
@@ -43,13 +47,13 @@ class Sizes(Ring):
             return b
         if at_least(b, a) or _is(a, "min", b) or _is(b, "max", a):
             return a
-        return self._symmetric("min", {a, b}, *map(min, bounds(a), bounds(b)))
+        return self._bounded("min", _in_order(a, b), *map(min, bounds(a), bounds(b)))
 
     def maximum(self, a: Dim, b: Dim) -> Dim:
         smaller = self.minimum(a, b)
         if smaller in (a, b):
             return b if smaller == a else a
-        return self._symmetric("max", {a, b}, *map(max, bounds(a), bounds(b)))
+        return self._bounded("max", _in_order(a, b), *map(max, bounds(a), bounds(b)))
 
     def broadcast(self, a: Dim, b: Dim) -> Dim:
         """The size along an axis on which `a` meets `b`."""
@@ -63,11 +67,15 @@ class Sizes(Ring):
         if not _may_be_one(a) or not _may_be_one(b):
             return b if _may_be_one(a) else a
         members = _members(a) | _members(b)
-        # A table cut to min(length, 512) rows meets `length` only where the two are equal.
-        members -= {cut for cut in members for whole in members if _is(cut, "min", whole) and _cut_above_one(cut)}
+        members -= {
+            member for member in members if member.atom and member.atom.kind == "min" and _is_cut(member.atom, members)
+        }
+        if len(members) > _MOST_MEMBERS:
+            members = {cast(Expr, a), cast(Expr, b)}
         if len(members) == 1:
             return members.pop()
-        return self._symmetric("broadcast", members, 1 if all(map(positive, members)) else 0, math.inf)
+        operands = tuple(sorted(members, key=operator.attrgetter("number")))
+        return self._bounded("broadcast", operands, 1 if all(map(positive, operands)) else 0, math.inf)
 
     def zero_copies(self, wanted: Dim, copied: Dim) -> Dim:
         """The size that Reshape makes of `wanted` when a zero means `copied`."""
@@ -119,51 +127,53 @@ class Sizes(Ring):
 
     def assume_positive(self, dim: Dim) -> None:
         """Note that the size `dim` is not zero."""
-        if not self.learning or not as_product(dim):
-            return
-        for atom in atoms_of(dim):
-            if atom.low == 0:
-                atom.low = 1
-                self.version += 1
-                for operand in _operands_that_zero(atom):
-                    self.assume_positive(operand)
+        pending = [dim] if self.learning else []
+        while pending:
+            dim = pending.pop()
+            for atom in atoms_of(dim) if as_product(dim) else ():
+                if atom.low == 0:
+                    atom.low = 1
+                    self.version += 1
+                    pending += _operands_that_zero(atom)
 
     def assume_equal(self, a: Dim, b: Dim) -> None:
-        if a == b:
-            return
-        difference = a - b
-        if isinstance(difference, int):
-            raise ShapeError(f"the sizes {a} and {b} differ")
-        if not self.learning:
-            return
-        left, right = as_product(a), as_product(b)
-        if left and right and (positive(a) or positive(b)):
-            self.assume_positive(a)
-            self.assume_positive(b)
-            above, below = _cancel(left[0], right[0])
-            difference = self.polynomial({above: left[1]}) - self.polynomial({below: right[1]})
-        self._solve(difference)
+        """Note that the node demands `a == b`. Raises ShapeError if that can never hold."""
+        while a != b:
+            difference = a - b
+            if isinstance(difference, int):
+                raise ShapeError(f"the sizes {a} and {b} differ")
+            if not self.learning:
+                return
+            left, right = as_product(a), as_product(b)
+            if left and right and (positive(a) or positive(b)):
+                self.assume_positive(a)
+                self.assume_positive(b)
+                above, below = _cancel(left[0], right[0])
+                difference = self.polynomial({above: left[1]}) - self.polynomial({below: right[1]})
+            solved = self._solve(difference)
+            if solved is None or solved.kind != "quotient":
+                return
+            dividend, divisor = _dims(solved)
+            a, b = dividend, divisor * solved.dim
 
-    def _solve(self, zero: Dim) -> None:
+    def _solve(self, zero: Dim) -> Atom | None:
         """Express the youngest atom by the others, if `zero == 0` allows it. Going by age rules out cycles."""
         atom = max(atoms_of(zero), key=lambda atom: atom.number, default=None)
         if atom is None or atom.kind == "element":
-            return
+            return None
         itself = self.polynomial({(atom.number,): 1})
         factor = terms_of(zero).get((atom.number,), 0)
         solution = self.exact_quotient(itself * factor - zero, factor)
         if solution is None or not atom.is_free or any(a.number >= atom.number for a in atoms_of(solution)):
-            return
+            return None
         atom.dim = solution
         self.version += 1
         if atom.low > 0:
             self.assume_positive(solution)
-        if atom.kind == "quotient":
-            dividend, divisor = _dims(atom)
-            self.assume_equal(dividend, divisor * solution)
+        return atom
 
-    def _symmetric(self, kind: str, operands: set[Dim], low: float, high: float) -> Dim:
-        dim = self.atom(kind, tuple(sorted(operands, key=lambda dim: sorted(terms_of(dim).items()))), low, high)
+    def _bounded(self, kind: str, operands: tuple[Dim, ...], low: float, high: float) -> Dim:
+        dim = self.atom(kind, operands, low, high)
         if isinstance(dim, Expr) and dim.atom:
             dim.atom.low = max(dim.atom.low, low)  # more may be known of its operands by now
         return dim
@@ -192,12 +202,20 @@ def _is(dim: Dim, kind: str, operand: Dim) -> bool:
     return isinstance(dim, Expr) and dim.atom is not None and dim.atom.kind == kind and operand in dim.atom.operands
 
 
-def _members(dim: Dim) -> set[Dim]:
-    return set(_dims(dim.atom)) if isinstance(dim, Expr) and dim.atom and dim.atom.kind == "broadcast" else {dim}
+def _in_order(*dims: Dim) -> tuple[Dim, ...]:
+    return tuple(sorted(dims, key=lambda dim: sorted(terms_of(dim).items())))
 
 
-def _cut_above_one(cut: Dim) -> bool:
-    return any(isinstance(limit, int) and limit > 1 for limit in atoms_of(cut)[0].operands)
+def _members(dim: Dim) -> set[Expr]:
+    """The sizes that were broadcast into `dim`, which is no constant."""
+    assert isinstance(dim, Expr)
+    return set(cast(tuple[Expr, ...], dim.atom.operands)) if dim.atom and dim.atom.kind == "broadcast" else {dim}
+
+
+def _is_cut(minimum: Atom, members: set[Expr]) -> bool:
+    """A table cut to min(length, 512) rows meets `length` only where the two are equal, and so adds nothing to it."""
+    limits = _dims(minimum)
+    return any(isinstance(limit, int) and limit > 1 for limit in limits) and not members.isdisjoint(limits)
 
 
 def _may_be_one(dim: Dim) -> bool:
