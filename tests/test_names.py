@@ -67,7 +67,7 @@ def test_in_what_a_library_logs(tmp_path):
 
 def test_in_json_a_trace_and_a_label(tmp_path):
     path = write(tmp_path / "m.onnx", oddly_named())
-    report = json.loads(cli("run", path, "--json", "--trace", tmp_path / "trace.json").stdout)
+    report = json.loads(cli("run", path, "--jit-level", 0, "--json", "--trace", tmp_path / "trace.json").stdout)
     assert report["outputs"][0]["name"] == f"y{ODD}"
     events = json.loads((tmp_path / "trace.json").read_text(encoding="utf-8"))["traceEvents"]
     assert f"LogSoftmax{ODD}" in [event["name"] for event in events]

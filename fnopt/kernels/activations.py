@@ -13,7 +13,6 @@ from fnopt.model.weights import Array
 
 _BLOCK = 1 << 15
 """So many elements and their temporaries stay in the cache."""
-_LONGEST_HALF_SUM = 2048
 
 # erf(x) = x * p(x * x) / q(x * x) to float32's precision on [-4, 4]. The coefficients are those that Eigen uses.
 _ERF_P = (
@@ -89,6 +88,11 @@ def sigmoid(data: Array) -> Array:
     return _in_blocks(lambda x: 1 / (1 + np.exp(-x)), data)
 
 
+@kernel("Softsign")
+def softsign(data: Array) -> Array:
+    return _in_blocks(lambda x: x / (1 + np.abs(x)), data)
+
+
 @kernel("LeakyRelu")
 def leaky_relu(data: Array, alpha: float) -> Array:
     if 0 < alpha <= 1:  # no branch on the sign, which a processor cannot predict
@@ -104,17 +108,15 @@ def _along_axis(function: Callable[[Array, int], Array], data: Array, axis: int,
     return function(rows, axis).astype(data.dtype, copy=False).reshape(data.shape)
 
 
-def _softmax(data: Array, axis: int) -> Array:
-    # Its definition rounds at each step, which float16 can afford as long as the sum stays small.
-    if data.dtype != np.float16 or data.shape[axis] > _LONGEST_HALF_SUM:
-        data = widened(data)
+def softmax(data: Array, axis: int) -> Array:
+    data = widened(data)
     result = data - data.max(axis, keepdims=True)
     np.exp(result, out=result)
     result /= result.sum(axis, keepdims=True)
     return np.asarray(result)
 
 
-def _log_softmax(data: Array, axis: int) -> Array:
+def log_softmax(data: Array, axis: int) -> Array:
     shifted = widened(data) - data.max(axis, keepdims=True)
     # The largest term is 1, next to which the others would be rounded away.
     others, largest = np.exp(shifted), shifted.argmax(axis, keepdims=True)
@@ -129,5 +131,5 @@ def _hardmax(data: Array, axis: int) -> Array:
     return result
 
 
-for _op, _function in {"Softmax": _softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}.items():
+for _op, _function in {"Softmax": softmax, "LogSoftmax": log_softmax, "Hardmax": _hardmax}.items():
     kernel(_op, "since")(functools.partial(_along_axis, _function))

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from fnopt.kernels.reference import reference_kernel
 from fnopt.kernels.table import KERNELS, kernel
+from fnopt.kernels.text import from_text, to_text
 from fnopt.model.weights import Array
 
 _NEWEST_CAST = 28
@@ -85,11 +86,16 @@ def clip(data: Array, min: Any = None, max: Any = None) -> Array:
 
 
 @kernel("Cast")
-def cast(data: Array, to: int, **rounding: Any) -> Array:
-    target = ir.DataType(to).numpy()
+def cast(data: Array, to: int | str, **rounding: Any) -> Array:
+    to = ir.DataType[to] if isinstance(to, str) else ir.DataType(to)  # the first opset has the type's name
+    target = to.numpy()
+    if to == ir.DataType.STRING:
+        return data if data.dtype == object else to_text(data)
+    if data.dtype == object:
+        data = from_text(data, target)
     if is_native(data.dtype) and is_native(target):
         return data.astype(target, copy=False)
-    return np.asarray(reference_kernel("Cast", _NEWEST_CAST, {"to": to, **rounding}, 1)(data)[0])
+    return np.asarray(reference_kernel("Cast", _NEWEST_CAST, {"to": int(to), **rounding}, 1)(data)[0])
 
 
 @kernel("CastLike")
@@ -102,6 +108,15 @@ def range_(start: Array, limit: Array, delta: Array, stash_type: int = 1) -> Arr
     first, last, step = start.item(), limit.item(), delta.item()
     count = len(range(first, last, step)) if isinstance(first, int) else max(math.ceil((last - first) / step), 0)
     return np.asarray(first + step * np.arange(count), start.dtype)
+
+
+@kernel("DynamicQuantizeLinear")
+def quantize_dynamically(x: Array) -> tuple[Array, ...]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (high - low) / 255 if high > low else np.float32(1)
+    zero = np.rint(-low / scale).clip(0, 255)
+    steps = (np.rint(x / scale) + zero).clip(0, 255)
+    return np.asarray(steps, np.uint8), np.asarray(scale), np.asarray(zero, np.uint8)
 
 
 def broadcast_by_axis(function: Any, a: Array, b: Array, broadcast: int = 0, axis: int | None = None) -> Any:

@@ -51,9 +51,3 @@ def split_to_sequence(data: Array, sizes: Array | None = None, *, axis: int, kee
     each = 1 if sizes is None else sizes.item()
     parts = np.split(data, range(each, data.shape[axis], each), axis) if data.shape[axis] else []
     return (parts if keepdims or sizes is not None else [part.squeeze(axis) for part in parts],)
-
-
-def zip_map(scores: Array, *, classlabels_strings: Any = (), classlabels_int64s: Any = ()) -> tuple[list[Any]]:
-    """Of ai.onnx.ml. Classifiers from scikit-learn end in it, and `onnx.reference` lacks it."""
-    labels = classlabels_strings or classlabels_int64s
-    return ([dict(zip(labels, row, strict=True)) for row in np.atleast_2d(scores).tolist()],)

@@ -1,9 +1,8 @@
-"""Operators that `onnx.reference` lacks, altogether or at their first opsets."""
+"""Operators that `onnx.reference` lacks, altogether or at their first opsets, or has only in part."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ _STAND_INS = {
     "DequantizeLinear": ("DequantizeLinear", 19),
     "Gemm": ("Gemm", 7),
     "QuantizeLinear": ("QuantizeLinear", 19),
-    "RNN": ("RNN", 7),
     "Scatter": ("ScatterElements", 11),
 }
 """A later version that means the same."""
@@ -39,33 +37,14 @@ for _op, _successor in _STAND_INS.items():
     kernel(_op, "since", "output_count")(functools.partial(_stand_in, *_successor))
 
 
-@kernel("Upsample")
-def upsample(x: Array, scales: Any = None, *, mode: str, height_scale: float = 1, width_scale: float = 1) -> Any:
-    """It rounds down where it enlarges, and up where it shrinks."""
-    factors = np.asarray((1, 1, height_scale, width_scale) if scales is None else scales, np.float32)
-    for rounding, part in (("floor", np.maximum(factors, 1)), ("ceil", np.minimum(factors, 1))):
-        if (part != 1).any():
-            settings = ("mode", mode.removeprefix("bi")), ("coordinate_transformation_mode", "asymmetric")
-            (x,) = _later("Resize", 13, (*settings, ("nearest_mode", rounding)))(x, None, part)
-    return x
-
-
-@kernel("Resize", "since")
-def resize(*inputs: Any, since: int, **attributes: Any) -> Any:
-    if since == 10:
-        return upsample(*inputs, **attributes)
-    given = (None if place and value is not None and not value.size else value for place, value in enumerate(inputs))
-    return tuple(_later("Resize", since, tuple(attributes.items()))(*given))
-
-
 @kernel("Dropout", "since", "state")
 def dropout(
     x: Array, ratio: Any = None, training_mode: Any = None, *, since: int, state: dict[str, Any], **attributes: Any
 ) -> tuple[Array, Array]:
-    """The first run draws what `onnx.reference` draws at every run. Later ones go on from there."""
-    if not training_mode:
+    """Each run goes on from the last one's draws. Before opset 7, it trains unless `is_test` is set."""
+    if not (training_mode or attributes.get("is_test") == 0):
         return x, np.broadcast_to(np.ones((), bool if since >= 10 else x.dtype), x.shape)
-    seed, share = attributes.get("seed"), 0.5 if ratio is None else ratio.item()
+    seed, share = attributes.get("seed"), 0.5 if ratio is None else np.asarray(ratio).item()
     if "generator" not in state:
         state["generator"] = np.random.RandomState(None if seed is None else seed % 2**32)
     kept = np.asarray(state["generator"].uniform(size=x.shape) >= share)
@@ -80,19 +59,14 @@ def multinomial(x: Array, dtype: int, sample_size: int, seed: float | None = Non
     return np.asarray((x[:, None] + noise).argmax(-1), ir.DataType(dtype).numpy())
 
 
-@kernel("MaxRoiPool")
-def max_roi_pool(x: Array, rois: Array, pooled_shape: tuple[int, int], spatial_scale: float) -> Array:
-    result = np.zeros((len(rois), x.shape[1], *pooled_shape), x.dtype)
-    corners = np.trunc(rois[:, 1:] * spatial_scale + np.copysign(0.5, rois[:, 1:])).astype(int)
-    for pooled, image, (left, top, right, bottom) in zip(result, rois[:, 0].astype(int), corners, strict=True):
-        rows, columns = _bins(top, bottom, pooled_shape[0]), _bins(left, right, pooled_shape[1])
-        for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
-            if (window := x[image, :, row, column]).size:
-                pooled[:, i, j] = window.max((1, 2))
-    return result
-
-
-def _bins(first: int, last: int, count: int) -> list[slice]:
-    length = max(last - first + 1, 1)
-    spans = ((first + i * length // count, first - -(i + 1) * length // count) for i in range(count))
-    return [slice(max(start, 0), max(end, 0)) for start, end in spans]
+@kernel("Attention", "since", "output_count")
+def attention(*inputs: Any, since: int, output_count: int, **attributes: Any) -> tuple[Any, ...]:
+    """`onnx.reference` takes no mask of integers, and caps the scores even where the bare product is asked for."""
+    inputs = tuple(
+        x.astype(inputs[0].dtype) if i == 3 and x is not None and x.dtype.kind in "iu" else x
+        for i, x in enumerate(inputs)
+    )
+    results = _stand_in("Attention", since, *inputs, since=since, output_count=output_count, **attributes)
+    if output_count < 4 or attributes["qk_matmul_output_mode"] or not attributes["softcap"]:
+        return results
+    return *results[:3], attention(*inputs, since=since, output_count=4, **attributes | {"softcap": 0.0})[3]

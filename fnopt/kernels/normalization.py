@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.kernels.reference import reference_kernel
 from fnopt.kernels.table import kernel, widened
 from fnopt.model.weights import Array
-
-_FIRST_WITH_TRAINING_MODE = 15
 
 
 @kernel("BatchNormalization", "output_count")
@@ -19,16 +16,26 @@ def batch_normalization(
     x: Array, *parameters: Array, epsilon: float, momentum: float, output_count: int, **mode: Any
 ) -> Any:
     """Before opset 14, it is the number of outputs that says whether it is training."""
-    if mode.get("training_mode") or output_count > 1:
-        attributes = {"epsilon": epsilon, "momentum": momentum, "training_mode": 1}
-        axes = (0, *range(2, x.ndim))
-        results = reference_kernel("BatchNormalization", _FIRST_WITH_TRAINING_MODE, attributes, 3)(x, *parameters)
-        return (*results, x.mean(axes), x.var(axes))[:output_count]
     gain, offset, mean, variance = (widened(p).reshape(p.shape + (1,) * (x.ndim - 1 - p.ndim)) for p in parameters)
-    result = widened(x) - mean
+    wide, statistics = widened(x), []
+    if mode.get("training_mode") or output_count > 1:
+        axes = (0, *range(1 + parameters[2].ndim, x.ndim))
+        running, batch = (mean, variance), (wide.mean(axes, keepdims=True), wide.var(axes, keepdims=True))
+        mean, variance = batch
+        statistics = [old * momentum + new * (1 - momentum) for old, new in zip(running, batch, strict=True)]
+        statistics += [mean, 1 / np.sqrt(variance + epsilon)]  # what runtimes save for the gradient
+    result = wide - mean
     result *= gain / np.sqrt(variance + epsilon)
     result += offset
-    return result.astype(x.dtype, copy=False)
+    like = parameters[2]
+    return result.astype(x.dtype, copy=False), *(each.reshape(like.shape).astype(like.dtype) for each in statistics)
+
+
+@kernel("RMSNormalization")
+def rms_normalization(x: Array, gain: Array, *, axis: int, epsilon: float, stash_type: int) -> Array:
+    wide = x.astype(float) if stash_type == ir.DataType.DOUBLE else widened(x)
+    squares = np.square(wide).mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
+    return np.asarray(wide / np.sqrt(squares + epsilon) * widened(gain), gain.dtype)
 
 
 @kernel("LayerNormalization", "output_count")

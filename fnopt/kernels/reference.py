@@ -13,17 +13,18 @@ from fnopt.kernels.signature import node_proto, signature
 from fnopt.kernels.table import Kernel
 
 
-def reference_kernel(op: str, opset: int, attributes: Mapping[str, Any], output_count: int) -> Kernel:
-    known = signature(op, opset)
+def reference_kernel(op: str, opset: int, attributes: Mapping[str, Any], output_count: int, domain: str = "") -> Kernel:
+    known = signature(op, opset, domain)
     assert known is not None
 
     @functools.cache
     def for_inputs(present: tuple[bool, ...]) -> Kernel:
         names = [f"input{index}" if is_present else "" for index, is_present in enumerate(present)]
-        node = node_proto(known, names, output_count, dict(attributes))
+        # Left to itself, the evaluator would take the defaults of the newest version.
+        node = node_proto(known, names, output_count, {**known.defaults, **attributes})
         # Given a lone node, the evaluator takes the newest opset whatever it is told.
         graph = onnx.GraphProto(node=[node], output=[onnx.ValueInfoProto(name=name) for name in node.output])
-        return evaluator(graph, names, {"": opset})
+        return evaluator(graph, names, {domain: opset})
 
     return lambda *inputs: for_inputs(tuple(value is not None for value in inputs))(*inputs)
 
@@ -35,6 +36,13 @@ def evaluator(proto: onnx.GraphProto, input_names: Sequence[str], opsets: dict[s
 
     def run(*inputs: Any) -> Sequence[Any]:
         results = prepared.run(None, {name: value for name, value in zip(input_names, inputs, strict=True) if name})
-        return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
+        return list(map(_as_value, results))
 
     return run
+
+
+def _as_value(result: Any) -> Any:
+    """A tensor is an array even if it is a scalar, and its strings are objects."""
+    if not isinstance(result, np.ndarray | np.generic):
+        return result
+    return np.asarray(result, object if result.dtype.kind == "U" else None)

@@ -47,10 +47,10 @@ class Signature:
 
 
 @functools.cache
-def signature(op: str, opset: int) -> Signature | None:
+def signature(op: str, opset: int, domain: str = "") -> Signature | None:
     """None where `opset` has no such standard operator."""
     try:
-        schema = onnx.defs.get_schema(op, opset)
+        schema = onnx.defs.get_schema(op, opset, domain)
     except onnx.defs.SchemaError:
         return None
     attributes = schema.attributes
@@ -73,6 +73,7 @@ def node_proto(known: Signature, inputs: list[str], output_count: int, attribute
     attrs = [ir.Attr(name, known.attributes[name], value) for name, value in attributes.items()]
     return onnx.NodeProto(
         op_type=known.op,
+        domain=known.schema.domain,
         input=inputs,
         output=[str(index) for index in range(output_count)],
         attribute=map(ir.serde.serialize_attribute, attrs),

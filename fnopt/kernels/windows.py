@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from fnopt.kernels.arithmetic import finite_range
-from fnopt.kernels.reference import reference_kernel
-from fnopt.kernels.table import kernel, widened
+from fnopt.kernels.table import ints, kernel, widened
 from fnopt.model.weights import Array
 
 _MOST_PATCH_BYTES = 2 << 20
@@ -38,14 +37,15 @@ class _Window:
     def reaches(self) -> list[int]:
         return [(width - 1) * dilation + 1 for width, dilation in zip(self.shape, self.dilations, strict=True)]
 
-    def fit(self, lengths: Sequence[int], attributes: dict[str, Any]) -> list[int]:
+    def fit(self, lengths: Sequence[int], attributes: dict[str, Any], *, is_pool: bool = False) -> list[int]:
         """Settle automatic padding, and return the lengths of the result."""
         result = []
         for axis, (length, reach, stride) in enumerate(zip(lengths, self.reaches, self.strides, strict=True)):
             if attributes["auto_pad"].startswith("SAME"):
                 self.pads[axis] = _halves(max((-(-length // stride) - 1) * stride + reach - length, 0), attributes)
             room = length + sum(self.pads[axis]) - reach
-            steps = -(-room // stride) if attributes.get("ceil_mode") else room // stride
+            # ONNX Runtime rounds toward zero, and so lets a pool's only window overhang by less than a stride.
+            steps = -(-room // stride) if attributes.get("ceil_mode") or (is_pool and room < 0) else room // stride
             # A last window that would start in the padding does not count.
             result.append(steps + (not attributes.get("ceil_mode") or steps * stride < length + self.pads[axis][0]))
         if min(result) < 0:
@@ -97,10 +97,11 @@ def conv(x: Array, weights: Array, bias: Array | None = None, *, group: int, **a
     counts, (batch, channels) = window.fit(x.shape[2:], attributes), x.shape[:2]
     if channels != weights.shape[1] * group:
         raise ValueError(f"the input has {channels} channels, and the weights are for {weights.shape[1] * group}")
-    data, matrix = window.padded(widened(x), counts, 0), widened(weights).reshape(group, len(weights) // group, -1)
+    data = window.padded(widened(x), counts, 0)
     result = np.zeros((batch, len(weights), *counts), data.dtype)
-    if not result.size:
-        return result.astype(x.dtype)
+    if not result.size or not weights.size:
+        return _with_bias(result, bias, x.dtype)
+    matrix = widened(weights).reshape(group, len(weights) // group, -1)
     if matrix.shape[1] == 1 == weights.shape[1]:  # each channel on its own, where a product would be all overhead
         for tap, factors in zip(window.taps(data, counts), matrix[:, 0].T, strict=True):
             result += tap * factors.reshape(-1, *(1,) * len(counts))
@@ -128,7 +129,7 @@ def conv_transpose(x: Array, weights: Array, bias: Array | None = None, *, group
     if wanted or attributes["auto_pad"].startswith("SAME"):
         wanted = wanted or np.multiply(lengths, window.strides).tolist()
         window.pads = [_halves(n - w, attributes) if n > w else (0, n - w) for n, w in zip(full, wanted, strict=True)]
-    matrix = widened(weights).reshape(group, len(weights) // group, -1).transpose(0, 2, 1)
+    matrix = widened(weights).reshape(group, len(weights) // group, math.prod(weights.shape[1:])).transpose(0, 2, 1)
     spread = matrix @ widened(x).reshape(len(x), group, matrix.shape[2], math.prod(lengths))
     spread = spread.reshape(len(x), channels, math.prod(window.shape), *lengths)
     result = np.zeros(
@@ -140,23 +141,55 @@ def conv_transpose(x: Array, weights: Array, bias: Array | None = None, *, group
     return _with_bias(_part(result, kept), bias, x.dtype)
 
 
-@kernel("MaxPool", "since", "output_count")
-def max_pool(x: Array, since: int, output_count: int, **attributes: Any) -> Any:
-    if output_count > 1:
-        return tuple(reference_kernel("MaxPool", since, attributes, output_count)(x))
+@kernel("Col2Im")
+def fold(columns: Array, image_shape: Array, block_shape: Array, **attributes: Any) -> Array:
+    attributes["auto_pad"], lengths = "NOTSET", ints(image_shape)
+    window = _Window.of(ints(block_shape), attributes)
+    counts, size = window.fit(lengths, attributes), math.prod(window.shape)
+    blocks = widened(columns).reshape(len(columns), columns.shape[1] // size, size, *counts)
+    result = window.padded(np.zeros((*blocks.shape[:2], *lengths), blocks.dtype), counts, 0)
+    for index, tap in enumerate(window.taps(result, counts)):
+        tap += blocks[:, :, index]
+    kept = (slice(before, before + n) for n, (before, _) in zip(lengths, window.pads, strict=True))
+    return _part(result, kept).astype(columns.dtype, copy=False)
+
+
+def _pool_window(x: Array, attributes: dict[str, Any]) -> tuple[_Window, list[int]]:
     window = _Window.of(attributes["kernel_shape"], attributes)
-    counts = window.fit(x.shape[2:], attributes)
+    return window, window.fit(x.shape[2:], attributes, is_pool=True)
+
+
+@kernel("MaxPool", "output_count")
+def max_pool(x: Array, output_count: int, storage_order: int = 0, **attributes: Any) -> Any:
+    window, counts = _pool_window(x, attributes)
     data = window.padded(x, counts, finite_range(x.dtype)[0] if x.dtype.kind in "iu" else -np.inf)
-    return functools.reduce(np.maximum, window.taps(data, counts))
+    largest = functools.reduce(np.maximum, window.taps(data, counts))
+    if output_count == 1:
+        return largest
+    places = np.arange(x.size, dtype=np.int64).reshape(x.shape)
+    if storage_order:  # within each channel, the first axis counts fastest
+        places = places.reshape(*x.shape[:2], *x.shape[:1:-1]).transpose(0, 1, *range(x.ndim - 1, 1, -1))
+    indices, padded = np.full(largest.shape, -1, np.int64), window.padded(places, counts, -1)
+    for tap, place in zip(window.taps(data, counts), window.taps(padded, counts), strict=True):
+        np.copyto(indices, place, where=(indices < 0) & ((tap == largest) | (tap != tap)))
+    return largest, indices
 
 
-@kernel("AveragePool")
-def average_pool(x: Array, count_include_pad: int = 0, **attributes: Any) -> Array:
-    window = _Window.of(attributes["kernel_shape"], attributes)
-    counts = window.fit(x.shape[2:], attributes)
+@kernel("LpPool")
+def lp_pool(x: Array, p: float, **attributes: Any) -> Array:
+    window, counts = _pool_window(x, attributes)
+    powers = window.padded(np.abs(widened(x)) ** p, counts, 0)
+    return np.asarray(functools.reduce(np.add, window.taps(powers, counts)) ** (1 / p), x.dtype)
+
+
+@kernel("AveragePool", "since")
+def average_pool(x: Array, since: int, count_include_pad: int = 0, **attributes: Any) -> Array:
+    window, counts = _pool_window(x, attributes)
     data = window.padded(widened(x), counts, 0)
     counted = np.zeros(data.shape[2:], data.dtype)
     spans = zip(x.shape[2:], window.pads, strict=True)
     counted[*(slice(0, n + sum(pad)) if count_include_pad else slice(pad[0], pad[0] + n) for n, pad in spans)] = 1
+    if count_include_pad and since < 19 and not attributes.get("ceil_mode"):
+        counted[...] = 1  # in these versions ONNX Runtime also counts where a lone window overhangs the padding
     total, count = (functools.reduce(np.add, window.taps(each, counts)) for each in (data, counted))
     return np.asarray(total / count, x.dtype)

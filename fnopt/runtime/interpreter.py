@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -14,10 +13,10 @@ from fnopt.graph import functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.unpack import Unit
-from fnopt.kernels import find_kernel
-from fnopt.kernels.containers import zip_map
+from fnopt.kernels import find_kernel, ml
 from fnopt.kernels.reference import evaluator
-from fnopt.kernels.signature import signature
+from fnopt.kernels.refusals import refusal
+from fnopt.kernels.signature import Signature, signature
 from fnopt.kernels.table import Kernel
 from fnopt.runtime.arguments import type_name
 from fnopt.runtime.control import CONTROL_FLOW, control_kernel
@@ -80,7 +79,7 @@ class Interpreter:
         self.setting.placement.append(Placement(node.label, node.op_type, "interpreter", reason))
         inputs: Sequence[Value] = node.inputs
         callee = self.setting.model.functions.get(node.origin.op_identifier()) if node.origin else None
-        standard = None if node.domain or node.op_type == "Constant" else signature(node.op_type, self.unit.opset)
+        standard = self._signature(node)
         if callee is not None:
             kernel = self._function_kernel(node, callee)
         elif standard and node.op_type in CONTROL_FLOW:
@@ -88,11 +87,7 @@ class Interpreter:
             bodies = {name: self.program(body, captures) for name, (body,) in node.bodies.items()}
             kernel, inputs = control_kernel(node, bodies, self.unit.opset), [*inputs, *captures]
         elif standard:
-            if misfit := standard.misfit([value.dtype for value in node.inputs]):
-                raise ModelError(f"{node.describe()} is not valid: {misfit}")
-            kernel = find_kernel(node.op_type, self.unit.opset, _values_of(node), len(node.outputs))
-        elif (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap"):
-            kernel = functools.partial(zip_map, **_values_of(node))
+            kernel = _standard_kernel(node, standard)
         else:
             inputs = free_values([node])
             kernel = self._reference_kernel(node, inputs)
@@ -100,6 +95,11 @@ class Interpreter:
 
     def host_call(self, node: Node) -> Kernel:
         return self._calls[node]
+
+    def _signature(self, node: Node) -> Signature | None:
+        if node.domain not in ("", ml.DOMAIN) or node.op_type == "Constant":
+            return None
+        return signature(node.op_type, self.unit.opset_imports.get(node.domain, 0), node.domain)
 
     def _function_kernel(self, call: Node, callee: ir.Function) -> Kernel:
         """For a function that could not be inlined, as when it has an opset of its own."""
@@ -143,8 +143,18 @@ class Interpreter:
         return kernel
 
 
-def _values_of(node: Node) -> dict[str, Any]:
-    return {attribute.name: attribute.value for attribute in node.attributes}
+def _standard_kernel(node: Node, known: Signature) -> Kernel:
+    attributes = {attribute.name: attribute.value for attribute in node.attributes}
+    if misfit := known.misfit([value.dtype for value in node.inputs]):
+        raise ModelError(f"{node.describe()} is not valid: {misfit}")
+    if reason := refusal(known, attributes):
+        raise CompileError(f"{node.describe()} cannot be interpreted: {reason}")
+    kernel = find_kernel(known.op, known.since, attributes, len(node.outputs), node.domain)
+    if known.op != "DictVectorizer":
+        return kernel
+    declared = node.inputs[0].type  # the values of a dict have no element type of their own
+    dtype = ir.DataType(declared.map_type.value_type.tensor_type.elem_type if declared else ir.DataType.FLOAT).numpy()
+    return lambda mapping: [kernel(mapping)[0].astype(dtype)]
 
 
 def _tensor_type(value: Value) -> ir.TensorType | None:

@@ -13,7 +13,7 @@ from fnopt.kernels import find_kernel
 from tests.node_cases import feed_and_results, node_cases
 from tests.standard.fuzz.graphs import random_graph
 from tests.standard.fuzz.test_random_graphs import accepted_feeds
-from tests.support import assert_close, no_pass, parse, run
+from tests.support import assert_close, no_pass, operators, optimize_unverified, parse, run, sample_feed
 
 
 def at_earlier_opsets(case):
@@ -43,7 +43,6 @@ def is_for_onnx_runtime_to_judge(model):
 NOT_AT_OLD_OPSETS = ("test_scatter_elements_mean", "test_scatternd_mean", "test_mvn_zero_variance")
 INVALID_BUT_TOLERATED = {
     49: "concatenates an empty tensor of another shape",
-    282: "pools with a window larger than the data",
 }
 
 
@@ -133,6 +132,52 @@ def test_a_seeded_dropout_draws_anew_at_each_run_and_alike_at_each_level():
     interpreted, compiled = ([each.run(None, feed)[0].tolist() for _ in range(2)] for each in executables)
     assert interpreted == compiled
     assert compiled[0] != compiled[1]
+
+
+@pytest.mark.parametrize("opset", [18, 19])
+@pytest.mark.parametrize("more", ["", ", ceil_mode=1", ", pads=[1, 0]"])
+def test_a_lone_window_that_overhangs_is_averaged_as_onnx_runtime_does(opset, more):
+    node = f"AveragePool<kernel_shape=[4], strides=[3], count_include_pad=1{more}>(x)"
+    model = parse(f"(float[1,1,2] x) => (float[] y) {{ y = {node} }}", opset)
+    assert_close(fnopt.InterpreterExecutable(model).run(None, sample_feed(model)), run(model, sample_feed(model)))
+
+
+def test_a_float16_softmax_is_rounded_once():
+    x = np.random.default_rng(0).normal(0, 3, (50, 200)).astype(np.float16)
+    exact = np.exp(x.astype(float)) / np.exp(x.astype(float)).sum(1, keepdims=True)
+    (result,) = find_kernel("Softmax", 13, {})(x)
+    assert (np.abs(result - exact) <= 0.501 * np.spacing(result).astype(float)).all()
+
+
+@pytest.mark.parametrize(("length", "scale", "expected"), [(10, 0.7, 7), (10, 0.9, 9), (10, 1.3, 13), (3, 0.5, 1)])
+def test_a_resized_length_is_rounded_as_onnx_runtime_rounds_it(length, scale, expected):
+    text = f"(float[1,1,{length}] x) => (float[?,?,?] y, int64[3] n) {{ y = Resize(x, , s) n = Shape(y) }}"
+    model = parse(text, s=np.float32([1, 1, scale]))
+    resized, shape = fnopt.compile(model, jit_level=0).run(None, sample_feed(model))
+    assert resized.shape[2] == shape[2] == expected
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Relu<slope=2.0>(x)", "version 14 of Relu has no attribute 'slope'"),
+        ("Softmax<axes=[1]>(x)", "no attribute 'axes'"),
+        ("Acos<fast=1>(x)", "no attribute 'fast'"),
+        ("AveragePool<kernel_shape=[1], dilations=[2]>(x)", "version 11 of AveragePool has no attribute 'dilations'"),
+        ("MaxPool(x)", "lacks the attribute 'kernel_shape'"),
+        ('Conv<auto_pad="SAME">(x, x)', "auto_pad is 'SAME', which is not one of 'NOTSET'"),
+        ('RNN<hidden_size=1, activations=["Swish"]>(x, x, x)', "the activation 'Swish' is not implemented"),
+        ('GridSample<mode="area">(x, x)', "mode is 'area'"),
+    ],
+)
+def test_what_is_not_implemented_is_refused(node, message):
+    with pytest.raises(fnopt.CompileError, match=message):
+        fnopt.InterpreterExecutable(parse(f"(float[1,1,1] x) => (float[] y) {{ y = {node} }}"))
+
+
+def test_what_is_not_implemented_is_not_folded():
+    model = parse('() => (float[3] y) { y = Pad<mode="symmetric">(x, p) }', x=np.float32([1, 2]), p=[1, 0])
+    assert operators(optimize_unverified(model).to_proto().graph) == ["Pad"]
 
 
 @pytest.mark.parametrize("op", ["Split", "SplitToSequence"])

@@ -89,12 +89,25 @@ def leaves(prefix, targets, weights, base, as_tensors=False):
 
 
 for base, as_tensors in ((None, False), ([0.1, 0.2, 0.3], False), ([0.1, 0.2, 0.3], True)):
-    trees = leaves("target", [0, 1, 2, 1, 0], numbers(5), base, as_tensors)
-    recipe("TreeEnsembleRegressor", ROWS, n_targets=3, aggregate_function=AGGREGATE, **trees)
+    trees = leaves("target", [0, 0, 0, 1, 1], numbers(5), base and base[:2], as_tensors)
+    recipe("TreeEnsembleRegressor", ROWS, n_targets=2, aggregate_function=AGGREGATE, **trees)
     trees = leaves("class", [0, 1, 2, 1, 0], numbers(5), base, as_tensors)
     recipe("TreeEnsembleClassifier", ROWS, classlabels_strings=["a", "b", "c"], **trees)
+recipe(
+    "TreeEnsembleRegressor",
+    ROWS,
+    n_targets=1,
+    aggregate_function=AGGREGATE,
+    **leaves("target", [0] * 5, numbers(5), [0.1]),
+)
 for weights in (between(0, 0.5, 5).tolist(), [-1.5, 0.7, 0.2, -0.1, 0.4]):
-    for targets, base in (([0] * 5, None), ([0] * 5, [0.1]), ([0, 1, 1, 0, 1], None), ([0, 1, 1, 0, 1], [0.1, 0.2])):
+    for targets, base in (
+        ([0] * 5, None),
+        ([0] * 5, [0.1]),
+        ([0, 1, 1, 0, 1], None),
+        ([0] * 5, [0.1, 0.2]),
+        ([1] * 5, None),
+    ):
         recipe("TreeEnsembleClassifier", ROWS, classlabels_int64s=[0, 1], **leaves("class", targets, weights, base))
 
 FOREST = {
@@ -116,8 +129,33 @@ FOREST = {
 recipe("TreeEnsemble", ROWS, nodes_modes=one_of(np.uint8([0, 1, 2]), np.uint8([3, 4, 5])), **FOREST)
 recipe(
     "TreeEnsemble",
-    ROWS,
+    one_of(X.round(), HOLES.round()),
     nodes_modes=np.uint8([0, 6, 6]),
     membership_values=np.float32([1, 0, np.nan, -1, np.nan]),
     **FOREST,
 )
+recipe(
+    "LinearRegressor",
+    X,
+    coefficients=[0.02, 0.03, -0.01],
+    intercepts=[0.5],
+    post_transform=one_of("PROBIT", "LOGISTIC"),
+)
+recipe(
+    "SVMRegressor",
+    X,
+    coefficients=[0.02, 0.03, -0.01],
+    rho=[0.5],
+    kernel_params=[0, 0, 0],
+    post_transform=one_of("PROBIT", "LOGISTIC"),
+)
+recipe(
+    "SVMClassifier",
+    X,
+    coefficients=numbers(9),
+    rho=[0.5],
+    kernel_params=[0, 0, 0],
+    classlabels_ints=[5, 2, 7],
+    post_transform=TRANSFORM,
+)
+recipe("CastMap", {3: 1.5, 1: -2.5}, cast_to="TO_STRING", map_form=maybe("SPARSE"), max_map=5)

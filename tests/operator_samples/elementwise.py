@@ -39,6 +39,7 @@ recipe("BitwiseAnd BitwiseOr BitwiseXor", integers(-9, 9, 2, 1), integers(-9, 9,
 recipe("BitShift", np.uint8([[200], [7]]), np.uint8([0, 3, 7]), direction=one_of("LEFT", "RIGHT"))
 recipe("Mod", integers(-9, 9, 2, 3), np.int64([2, -4, 5]), fmod=maybe(1))
 recipe("Mod", X, floats(4), fmod=1)
+recipe("Mod", X, floats(4), versions=range(28, 100))
 recipe("Max Mean Min Sum", X, floats(2, 3, 4), maybe(floats(2, 3, 4)))
 recipe("Max Mean Min Sum", floats(4), maybe(floats(3, 1)), versions=range(8, 100))
 recipe("Max Mean Min Sum", floats(4), floats(3, 1), floats(2, 1, 1), versions=range(8, 100))
@@ -78,6 +79,7 @@ recipe("DequantizeLinear", BYTES, x_scale=0.5, x_zero_point=maybe(np.uint8(3)), 
 recipe("DequantizeLinear", SIGNED, x_scale=floats(3), x_zero_point=maybe(np.int8([1, 2, 3])), axis=one_of(1, -2))
 recipe("DequantizeLinear", SIGNED, x_scale=floats(2, 2, 4), axis=1, block_size=2)
 recipe("DequantizeLinear", SIGNED, x_scale=floats(1), x_zero_point=np.int8([7]))
+recipe("DequantizeLinear", integers(-999, 999, 2, 3, dtype=np.int32), x_scale=0.5, x_zero_point=maybe(np.int32(0)))
 recipe("DynamicQuantizeLinear", one_of(X, np.abs(X), -np.abs(X), X * 0))
 
 recipe("Dropout", X, ratio=maybe(0.3), training_mode=maybe(False), seed=maybe(1), is_test=maybe(1))

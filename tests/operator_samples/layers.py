@@ -32,6 +32,8 @@ QUANTIZED = {
 }
 recipe("QLinearMatMul", LEFT, b=RIGHT, b_scale=0.07, b_zero_point=ZERO, **QUANTIZED)
 recipe("QLinearMatMul", LEFT, b=RIGHT, b_scale=between(0.01, 0.1, 5), b_zero_point=ZEROS, **QUANTIZED)
+ROWS = {"a_scale": between(0.01, 0.02, 2, 3, 1), "a_zero_point": integers(90, 99, 2, 3, 1, dtype=np.uint8)}
+recipe("QLinearMatMul", LEFT, b=RIGHT, b_scale=0.07, b_zero_point=ZERO, **QUANTIZED | ROWS)
 
 STEPS = {"strides": maybe([2, 3], [1, 2]), "dilations": maybe([2, 1])}
 for padding in ({"pads": maybe([1, 0, 2, 1], [1, 1, 1, 1])}, {"auto_pad": one_of("SAME_UPPER", "SAME_LOWER", "VALID")}):
@@ -50,10 +52,18 @@ for padding in ({"pads": maybe([1, 0, 2, 1], [1, 1, 1, 1])}, {"auto_pad": one_of
     recipe("AveragePool", IMAGE, count_include_pad=maybe(1), **window)
     recipe("MaxPool", one_of(IMAGE, IMAGE.round()), storage_order=maybe(1), **window)
     recipe("LpPool", IMAGE, p=maybe(1, 3), **window)
+recipe("ConvTranspose", IMAGE, floats(4, 3, 1, 2), strides=[2, 3], auto_pad="SAME_UPPER")
 recipe("ConvTranspose", IMAGE, floats(4, 3, 3, 3), strides=[2, 2], output_shape=one_of([14, 16], [15, 17], [12, 15]))
 for data, widths in ((floats(2, 4, 7), [3]), (floats(2, 4, 5, 6, 7), [3, 1, 2])):
     recipe("Conv ConvTranspose", data, floats(4, 4, *widths), strides=maybe([2] * len(widths)))
     recipe("AveragePool LpPool MaxPool", data, kernel_shape=widths, strides=widths, storage_order=maybe(1))
+FOUR_AXES = floats(1, 2, 3, 3, 3, 4)
+recipe("AveragePool LpPool MaxPool", FOUR_AXES, kernel_shape=[2, 1, 2, 2])
+recipe("Conv ConvTranspose", FOUR_AXES, floats(2, 2, 2, 1, 2, 2))
+recipe("GlobalAveragePool GlobalLpPool GlobalMaxPool", FOUR_AXES)
+recipe(
+    "MaxUnpool", floats(1, 1, 1, 1, 1, 2), np.int64([[[[[[0, 3]]]]]]), kernel_shape=[1, 1, 1, 2], strides=[1, 1, 1, 2]
+)
 recipe("GlobalAveragePool GlobalMaxPool", one_of(IMAGE, X, floats(2, 3, 4, 5, 6)))
 recipe("GlobalLpPool", one_of(IMAGE, X), p=maybe(1, 3))
 POOLED, INDICES = floats(1, 2, 2, 2), np.int64([0, 2, 5, 7, 9, 11, 12, 15]).reshape(1, 2, 2, 2)
@@ -81,6 +91,7 @@ recipe("LayerNormalization RMSNormalization", X, one_of(floats(3, 4), floats(4))
 recipe("RMSNormalization", X, floats(4), epsilon=EPSILON, stash_type=maybe(1, 11))
 recipe("LpNormalization", one_of(X, X * 0), axis=maybe(0, 1), p=maybe(1))
 recipe("LRN", floats(2, 6, 4, 5), size=one_of(3, 5, 1), alpha=maybe(0.5), beta=maybe(0.4), bias=maybe(2))
+recipe("LRN", one_of(IMAGE, X, floats(2, 3, 2, 2, 2)), size=one_of(3, 2), alpha=0.5)
 recipe("MeanVarianceNormalization", IMAGE, axes=maybe([2, 3], [1], [0, 1, 2, 3]), epsilon=maybe(0.5))
 LOSS = {"reduction": maybe("none", "sum", "mean"), "ignore_index": maybe(1)}
 for scores, labels in ((floats(5, 3), np.int64([0, 1, 2, 1, 0])), (X, integers(0, 3, 2, 4))):
@@ -102,7 +113,7 @@ def recurrent(op, gates, activations):
         for names, alphas, betas in activations:
             functions = {"activations": names * count, "activation_alpha": alphas and alphas * count}
             functions["activation_beta"] = betas and betas * count
-            recipe(op, floats(5, 4, 6), *weights, versions=[7, 22], outputs=2, **common, **functions)
+            recipe(op, floats(5, 4, 6), *weights, outputs=2, **common, **functions)
 
 
 PLAIN_ACTIVATIONS = ("Relu", "Softsign", "Softplus", "Sigmoid", "LeakyRelu", "HardSigmoid", "Elu", "ThresholdedRelu")
@@ -113,6 +124,17 @@ recurrent(
     4,
     [(["HardSigmoid", "Tanh", "Softsign"], None, None), (["Sigmoid", "LeakyRelu", "Affine"], [0.2, 0.5], [0.3])],
 )
+for alphas in (None, [0.3]):
+    mixed = {"direction": "bidirectional", "activations": ["Tanh", "LeakyRelu"], "activation_alpha": alphas}
+    recipe("RNN", floats(5, 4, 6), floats(2, 3, 6), floats(2, 3, 3) / 3, hidden_size=3, **mixed)
+recipe(
+    "GRU",
+    floats(5, 4, 6),
+    floats(1, 9, 6),
+    floats(1, 9, 3),
+    hidden_size=3,
+    activations=one_of(["Sigmoid", "ThresholdedRelu"], ["sigmoid", "ScaledTanh"], ["HardSigmoid", "Elu"]),
+)
 
 SCORES = {"scale": maybe(0.7), "softcap": maybe(1.5), "is_causal": maybe(1), "softmax_precision": maybe(Type.FLOAT)}
 QUERY, KEY, VALUE = floats(2, 6, 4, 8), floats(2, 3, 5, 8), floats(2, 3, 5, 7)
@@ -121,6 +143,15 @@ recipe("Attention", QUERY, KEY, VALUE, attn_mask=MASKS, outputs=1, **SCORES)
 recipe("Attention", floats(2, 4, 48), floats(2, 5, 24), floats(2, 5, 21), q_num_heads=6, kv_num_heads=3, outputs=1)
 PAST = {"past_key": floats(2, 3, 9, 8), "past_value": floats(2, 3, 9, 7), "attn_mask": maybe(floats(4, 14))}
 recipe("Attention", QUERY, KEY, VALUE, qk_matmul_output_mode=maybe(1, 2, 3), outputs=one_of(4, 3), **PAST, **SCORES)
+recipe(
+    "Attention",
+    QUERY,
+    KEY,
+    VALUE,
+    attn_mask=one_of(floats(4, 3), floats(5), floats(1, 5), floats(2, 1, 1, 5), floats(6, 4, 5)),
+    outputs=1,
+    versions=range(24, 100),
+)
 recipe("Attention", QUERY, KEY, VALUE, nonpad_kv_seqlen=[5, 4], is_causal=maybe(1), outputs=1)
 recipe("Attention", QUERY, KEY, VALUE, left_window_size=one_of(1, -1), right_window_size=one_of(0, 2), outputs=1)
 ROTATION = {"interleaved": maybe(1), "position_ids": integers(0, 9, 2, 5)}

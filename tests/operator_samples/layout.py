@@ -41,6 +41,7 @@ MODES = maybe("constant", "reflect", "edge")
 recipe("Pad", X, paddings=[0, 1, 2, 0, 2, 1], mode=MODES, value=maybe(2))
 recipe("Pad", X, pads=one_of([0, 1, 2, 0, 2, 1], [0, 1, -1, 0, -1, 1]), mode=MODES)
 recipe("Pad", X, pads=[1, 0, 2, 0, -2, 1], value=maybe(2), constant_value=maybe(2.0))
+recipe("Pad", X, pads=[0, 4, 0, 0, 0, 9], mode=one_of("reflect", "edge"))
 recipe("Pad", X, pads=[1, 2, 0, 1], axes=one_of([2, 1], [-1, -2]), mode=MODES)
 recipe("Pad", X, pads=one_of([0, 1, 2, 0, 2, 1], [0, 4, 9, 0, 0, 5]), mode="wrap", versions=range(19, 100))
 
@@ -101,6 +102,16 @@ for method in (NEAREST, {"mode": "linear", "antialias": maybe(1)}, CUBIC):
     recipe("Resize", IMAGE, sizes=[5, 9], axes=one_of([2, 3], [3, 2]), keep_aspect_ratio_policy=policies, **method)
 recipe("Resize", IMAGE, scales=[0.7, 2], axes=one_of([3, 2], [-2, -1]), mode=maybe("linear"))
 recipe("Resize", floats(2, 3, 4, 5, 6), roi=NOTHING, scales=[1, 1, 2, 0.7, 1.5], mode=maybe("linear"))
+for data, scales in (
+    (IMAGE, [1, 2, 1.5, 1]),
+    (IMAGE, [2, 1, 1, 2.0]),
+    (floats(6), [1.5]),
+    (X, [1, 2, 2.0]),
+    (floats(3, 4), [2, 1.5]),
+):
+    recipe("Resize", data, roi=NOTHING, scales=scales, mode=one_of("nearest", "linear"))
+    recipe("Resize", data, roi=NOTHING, scales=scales, mode="cubic", antialias=maybe(1))
+recipe("Resize", IMAGE, roi=NOTHING, scales=[1, 1, 1.05, 1.1], mode="linear")
 recipe("Resize", floats(2, 3, 10), roi=NOTHING, scales=one_of([1, 1, 0.7], [2, 1.5, 1]), mode=maybe("linear"))
 recipe(
     "Resize", IMAGE, roi=NOTHING, scales=SCALES, coordinate_transformation_mode="tf_half_pixel_for_nn", versions=[11]
@@ -111,7 +122,7 @@ GRID = between(-1.6, 1.6, 2, 4, 5, 2)
 recipe("GridSample", IMAGE, GRID, mode=maybe("bilinear", "nearest", "bicubic"), versions=[16], **SAMPLING)
 recipe("GridSample", IMAGE, GRID, mode=maybe("linear", "nearest", "cubic"), versions=range(20, 100), **SAMPLING)
 VOLUME, VOLUME_GRID = floats(2, 5, 4, 4, 6), between(-1.6, 1.6, 2, 1, 4, 1, 3)
-recipe("GridSample", VOLUME, VOLUME_GRID, mode=maybe("nearest"), versions=range(20, 100), **SAMPLING)
+recipe("GridSample", VOLUME, VOLUME_GRID, mode=maybe("nearest", "cubic"), versions=range(20, 100), **SAMPLING)
 recipe("AffineGrid", floats(4, 2, 3), size=one_of([4, 3, 5, 6], [4, 3, 1, 2]), align_corners=maybe(1))
 recipe("AffineGrid", floats(2, 3, 4), size=[2, 1, 3, 4, 5], align_corners=maybe(1))
 

@@ -28,8 +28,10 @@ def with_other_types(sample):
 
 
 def _converted(array, dtype):
-    if dtype == object:
+    if dtype.kind == "O":
         return array.astype(str).astype(object)
+    if (array.dtype, dtype) == (np.uint8, np.int8):  # without VNNI, ONNX Runtime saturates on more than seven bits
+        return np.asarray(array.astype(int) // 2 - 64, dtype)
     if dtype.kind in "iu" and array.dtype.kind == "f":  # away from zero, so that no divisor becomes one
         array = np.nan_to_num(np.sign(array) * np.ceil(np.abs(array))).clip(-100, 100)
     return np.asarray(np.abs(array) if dtype.kind == "u" else array > 0 if dtype.kind == "b" else array).astype(dtype)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from fnopt.graph.dims import Dim, Shape
 from fnopt.graph.inference.table import broadcast, normal_axes, replaced, shape_of, unknown_shape
 from fnopt.graph.nodes import ABSENT, Node
 from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY
-from fnopt.graph.sizes import Sizes, is_size
+from fnopt.graph.sizes import ShapeError, Sizes, is_size
+from fnopt.kernels.resize import scaled_length
 
 _SAME_SHAPE = (
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization"),
@@ -55,6 +54,27 @@ def gemm(node: Node, sizes: Sizes) -> Shape | None:
     other_inner, columns = right[::-1] if node.attrs["transB"] else right
     sizes.assume_equal(inner, other_inner)
     return rows, columns
+
+
+@shape_of("Einsum")
+def einsum(node: Node, sizes: Sizes) -> Shape | None:
+    """The axes under an ellipsis broadcast, and runtimes let those that share a letter do so too."""
+    operands, arrow, result = node.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
+    lengths: dict[str, Shape] = {".": ()}
+    for term, value in zip(operands.split(","), node.inputs, strict=True):
+        if value.shape is None:
+            return None if "." in operands or not arrow else unknown_shape(node, sizes, len(result))
+        spare, start = len(value.shape) - len(term.replace(".", "")), 0
+        if spare < 0 or (spare and term.count(".") != 1):
+            raise ShapeError(f"the term {term!r} is not for rank {len(value.shape)}")
+        for label in term:
+            end = start + (spare if label == "." else 1)
+            lengths[label], start = broadcast(sizes, lengths.get(label, ()), value.shape[start:end]), end
+    if not arrow:
+        result = "." + "".join(sorted(label for label in lengths if label != "." and operands.count(label) == 1))
+    if not lengths.keys() >= set(result) or (lengths["."] and "." not in result):
+        raise ValueError("the result has a letter that no operand has, or lacks their ellipsis")
+    return tuple(dim for label in result for dim in lengths[label])
 
 
 def reduced_axes(node: Node) -> list[int] | None:
@@ -152,8 +172,9 @@ def resize(node: Node, sizes: Sizes) -> Shape | None:
 
 
 def _scaled(dim: Dim, factor: float) -> Dim | None:
-    if factor.is_integer():
-        return dim * int(factor)
-    if isinstance(dim, int) and math.floor(dim * factor) == math.floor(np.float32(dim) * np.float32(factor)):
-        return math.floor(dim * factor)  # in whichever precision the runtime multiplies
-    return None
+    """ONNX Runtime's kernel makes 7 of 10 * 0.7, and the inference that its optimizer goes by makes 6. Then neither."""
+    if not 0 < factor < math.inf:
+        return None
+    if isinstance(dim, int):
+        return length if (length := math.floor(dim * factor)) == scaled_length(dim, factor) or factor == 1 else None
+    return dim * int(factor) if factor.is_integer() else None
