@@ -21,6 +21,7 @@ from fnopt.graph.operators import LAST_RUNNABLE_OPSET, RANDOM
 from fnopt.kernels.table import Kernel
 from fnopt.model.lists import attribute_key
 from fnopt.runtime.control import CONTROL_FLOW
+from fnopt.runtime.empty_operands import hazard_of
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host_call import HostCall
 from fnopt.runtime.interpreter import Interpreter, Setting
@@ -31,6 +32,7 @@ from fnopt.verify.monitor import Monitor
 from fnopt.verify.noise import leaves_the_range
 
 _HEAVY = {"Attention", "Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"}
+_UNSAFE = "ONNX Runtime cannot safely be given this empty operand"
 THREADS = min(os.cpu_count() or 1, 4)
 
 
@@ -104,9 +106,13 @@ class Nodewise(Interpreter):
     def _with_its_subgraphs(self, node: Node, on_host: Step) -> Step:
         """Return a step that hands an operator such as BeamSearch to ONNX Runtime whole, if it has that operator."""
         inputs, sessions, opened = free_values([node]), self.setting.sessions, list[Any]()
+        hazard = hazard_of(node)
 
         def kernel(*arguments: Any) -> Sequence[Any]:
             assert sessions is not None
+            given = dict(zip(inputs, arguments, strict=True))
+            if hazard is not None and hazard([given.get(value) for value in node.inputs]):
+                raise ValueError(_UNSAFE)
             if not opened:
                 for value, argument in zip(inputs, arguments, strict=True):
                     value.dtype = _ELEMENT_TYPES.get(_kind(argument))
@@ -116,7 +122,6 @@ class Nodewise(Interpreter):
                 except Exception:
                     opened.append(None)
             if opened[0] is None:
-                given = dict(zip(inputs, arguments, strict=True))
                 results = on_host.kernel(*map(given.get, on_host.inputs))
             else:
                 results = opened[0][0].run(None, dict(zip(opened[0][1], arguments, strict=True)))
@@ -147,11 +152,22 @@ class Nodewise(Interpreter):
 class _Dispatcher:
     """Finds the kernel for a node once its arguments' types are known."""
 
-    __slots__ = ("_by_types", "_draws", "_interpreted", "_is_in_a_loop", "_monitor", "_node", "_op", "_planner")
+    __slots__ = (
+        "_by_types",
+        "_draws",
+        "_hazard",
+        "_interpreted",
+        "_is_in_a_loop",
+        "_monitor",
+        "_node",
+        "_op",
+        "_planner",
+    )
 
     def __init__(self, planner: Nodewise, node: Node) -> None:
         self._planner, self._node, self._op, self._draws = planner, node, node.op_type, _draws(node)
         self._monitor, self._interpreted = planner.setting.monitor, planner.setting.shared.interpreted
+        self._hazard = hazard_of(node)
         self._by_types: dict[tuple[Any, ...], Kernel] = {}
         owner = node.graph.owner
         while owner is not None and owner.op_type == "If":
@@ -159,6 +175,8 @@ class _Dispatcher:
         self._is_in_a_loop = owner is not None
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
+        if self._hazard is not None and self._hazard(arguments):
+            raise ValueError(_UNSAFE)
         types = tuple([argument.dtype if type(argument) is np.ndarray else _kind(argument) for argument in arguments])
         kernel = self._host_kernel() if self._op in self._interpreted else self._by_types.get(types)
         if kernel is None:

@@ -24,6 +24,8 @@ def differs(name: str, difference: Difference) -> str:
 def beyond_rounding(difference: Difference, effect: float) -> str:
     if not math.isfinite(difference.relative) or not math.isfinite(effect):
         return "rounding alone does not do that"
+    if effect >= difference.relative:
+        return "rounding alone does not move the same elements as far"
     return f"it differs by {percent(difference.relative)}, and rounding alone moves it by only {percent(effect)}"
 
 

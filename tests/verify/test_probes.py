@@ -1,8 +1,11 @@
 """Faults that only an input at the edge of what a model accepts can show."""
 
 import numpy as np
+import onnx
 import pytest
 
+from tests.standard.test_loading import greedy_search
+from tests.support import cli, parse
 from tests.verify.support import verdict_on_change
 
 f32, rng = np.float32, np.random.default_rng(0)
@@ -53,3 +56,22 @@ def test_generated_inputs_show_the_fault(fault):
 @pytest.mark.parametrize(("fault", "promise"), [("size 0", "nonempty"), ("unequal sizes of one name", "trust_names")])
 def test_generated_inputs_keep_the_users_promises(fault, promise):
     assert verdict(fault, **{promise: True}).outcome == "verified"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[N,C,H,W] x, float[C,M,K,K] w) => (float[] y) { y = ConvTranspose(x, w) }",
+        "(float[N,C,H,W] x, float[M,C,K,L] w) => (float[] y) { y = Conv(x, w) }",
+        "(uint8[N,K] x, uint8[K,M] w) => (int32[] y) { y = MatMulInteger(x, w) }",
+        "(float[N,3] x) => (float[] y) { g = com.microsoft.Gelu(x)  y = Neg(g) }",
+    ],
+)
+def test_no_probe_makes_the_runtime_crash_or_read_stale_memory(text, tmp_path):
+    onnx.save(parse(text), path := tmp_path / "model.onnx")
+    assert cli("verify", path, path, "--strict", timeout=60).returncode == 0
+
+
+def test_a_search_operator_is_verified_whole(tmp_path):
+    onnx.save(greedy_search(), path := tmp_path / "model.onnx")
+    assert cli("optimize", path, "-o", tmp_path / "out.onnx", "--strict").returncode == 0
