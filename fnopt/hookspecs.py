@@ -10,8 +10,8 @@ import pluggy
 if TYPE_CHECKING:
     from fnopt.cache.interface import Cache
     from fnopt.context import Pass
+    from fnopt.rewrite.rule import Rule
     from fnopt.runtime.host import HostKernel
-    from fnopt.standard.rule import Rule
 
 PROJECT = "fnopt"
 

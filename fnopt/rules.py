@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.standard.building import reshaped, transposed
-from fnopt.standard.extensions import guarded
-from fnopt.standard.matching import both_orders, is_about, uniform, with_constant, with_scalar
-from fnopt.standard.optimizer import apply_rules
-from fnopt.standard.rewriter import Rewriter
-from fnopt.standard.rule import Rule, Stage, rule
+from fnopt.passes.standard.extensions import guarded
+from fnopt.rewrite.application import apply_rules
+from fnopt.rewrite.building import reshaped, transposed
+from fnopt.rewrite.matching import both_orders, is_about, uniform, with_constant, with_scalar
+from fnopt.rewrite.rewriter import Rewriter
+from fnopt.rewrite.rule import Rule, Stage, rule
 
 if TYPE_CHECKING:
     import onnx_ir as ir

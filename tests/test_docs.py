@@ -9,8 +9,8 @@ import pytest
 
 from fnopt.cli import main
 from fnopt.hookspecs import HOOKS
-from fnopt.standard.optimizer import STEPS
-from fnopt.standard.rules import RULES
+from fnopt.passes.standard.rules import RULES
+from fnopt.rewrite.application import STEPS
 from tests.model.files import weighted, write
 from tests.support import cli, install, sample_feed
 

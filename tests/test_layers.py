@@ -8,8 +8,9 @@ LAYERS = [
     "kernels",
     "graph",
     "runtime",
-    "cache edits verify standard",
-    "rules pipeline backend",
+    "cache edits verify rewrite",
+    "passes",
+    "jobs rules backend",
     "cli testing",
 ]
 """From the bottom up, above the core. Those of one layer do not import one another."""
@@ -33,12 +34,12 @@ def test_imports_point_down():
         for module in imports(ast.parse(path.read_text(encoding="utf-8")))
         if module.startswith("fnopt.") and path.name != "__main__.py"
     }
-    assert ("cli", "pipeline") in edges
+    assert ("cli", "jobs") in edges
     assert [(a, b) for a, b in edges if a != b and b in HEIGHTS and HEIGHTS[b] >= HEIGHTS.get(a, 0)] == []
 
 
 def test_no_family_of_rules_imports_another():
-    families = list(Path(fnopt.__file__).parent.glob("standard/rules/[a-z]*.py"))
+    families = list(Path(fnopt.__file__).parent.glob("passes/standard/rules/[a-z]*.py"))
     imported = {module for path in families for module in imports(ast.parse(path.read_text(encoding="utf-8")))}
-    assert "fnopt.standard.rule.rule" in imported
-    assert [module for module in imported if module.startswith("fnopt.standard.rules.")] == []
+    assert "fnopt.rewrite.rule.rule" in imported
+    assert [module for module in imported if module.startswith("fnopt.passes.standard.rules.")] == []

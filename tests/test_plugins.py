@@ -22,7 +22,9 @@ def test_only_the_chosen_entry_point_is_imported_and_no_onnx(plugin_site):
     environment = os.environ | {"PYTHONPATH": str(plugin_site)}
     modules = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
     assert "rename_pass" in modules
-    assert not {"failing_pass", "misspelled_pass", "fnopt.standard", "onnx", "onnxruntime", "numpy"} & set(modules)
+    assert not {"failing_pass", "misspelled_pass", "fnopt.passes.standard", "onnx", "onnxruntime", "numpy"} & set(
+        modules
+    )
 
 
 @pytest.mark.parametrize(("variable", "chosen"), [("", "standard"), ("rename", "rename"), ("none", None)])

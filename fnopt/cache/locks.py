@@ -30,7 +30,7 @@ def locked(path: Path, *, wait: bool = True, keep_file: bool = False) -> Iterato
                     path.unlink()
 
 
-class Turn:
+class KeyLock:
     """A wait for the right to make one entry. A holder that fails leaves a note for those who were waiting."""
 
     def __init__(self, folder: Path, key: str) -> None:

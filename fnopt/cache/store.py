@@ -13,7 +13,7 @@ from fnopt import metrics, notices
 from fnopt.cache.entries import DamagedError, Draft, Entry
 from fnopt.cache.factory import get_cache_factory
 from fnopt.cache.interface import Cache, make_private_folder
-from fnopt.cache.locks import Turn
+from fnopt.cache.locks import KeyLock
 from fnopt.errors import CacheWarning, Error, UsageError, summary
 from fnopt.model.sources import SourceFile, require_unchanged
 
@@ -61,7 +61,7 @@ class Store:
         with contextlib.ExitStack() as held:
             turn = None
             with self.forgiving():
-                turn = Turn(make_private_folder(self._cache.work_folder), key)
+                turn = KeyLock(make_private_folder(self._cache.work_folder), key)
                 held.enter_context(turn.lock)
             if entry := self.find(kind, key):
                 return entry

@@ -52,7 +52,7 @@ def command(
     **keywords: Any,
 ) -> None:
     """Compile the ONNX model MODEL, and run it once."""
-    from fnopt.pipeline import running
+    from fnopt.jobs import run_files
 
     with reporting_errors(as_json=as_json), options.metrics_export(keywords), Progress("Compiling", wanted=not quiet):
         options.choose_pass(pass_name)
@@ -61,15 +61,15 @@ def command(
                 raise fnopt.UsageError(f"{path} is the model, and would be replaced")
         given = _read_inputs(inputs)
         executable = fnopt.compile(model, feeds=given, **keywords)
-        feed = running.accepted_feed(executable) if given is None else given
+        feed = run_files.accepted_feed(executable) if given is None else given
         start = time.perf_counter()
         timed = executable.profile(feed)
         seconds = time.perf_counter() - start
-        arrays = running.named_arrays(executable, timed.outputs)
+        arrays = run_files.named_arrays(executable, timed.outputs)
         if output:
-            running.save_arrays(output, arrays)
+            run_files.save_arrays(output, arrays)
         if trace:
-            running.save_trace(trace, timed)
+            run_files.save_trace(trace, timed)
     outputs = [{"name": name, "dtype": array.dtype.name, "shape": list(array.shape)} for name, array in arrays.items()]
     if as_json:
         report = {"outputs": outputs, "seconds": seconds, "inputs": "given" if inputs else "generated"}

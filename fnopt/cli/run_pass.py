@@ -59,7 +59,7 @@ def command(
 
     MODEL is binary or ONNX text. It is read from standard input if it is - or left out.
     """
-    from fnopt.pipeline.runner import changes, is_written_as_text
+    from fnopt.jobs.pass_runner import changes, is_written_as_text
 
     prints_model = target == _STANDARD_STREAM or not (target or diff or as_json)
     if prints_model and (diff or as_json):

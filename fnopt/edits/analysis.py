@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from fnopt.graph.constants import MOST_ITEMS
 from fnopt.graph.dims import Dim, static
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.operators import POOLS, VIEWS
-from fnopt.graph.unpack import Unit
 from fnopt.kernels import find_kernel
 from fnopt.model.weights import Array
 
@@ -27,7 +27,7 @@ def analyze(model: ir.Model, control_rets: Collection[str] = ()) -> Analysis:
     """Derive the types and shapes in the part of the model that its outputs and control nodes need."""
     inline = inlinable_functions(model)
     opaque = {identifier[:2] for identifier in model.functions if identifier not in inline}
-    unit = Unit(model.graph, inline=inline, opaque=opaque, ir_version=model.ir_version)
+    unit = WorkingGraph(model.graph, inline=inline, opaque=opaque, ir_version=model.ir_version)
     kept = [value for node in model.graph if node.name in control_rets for value in node.outputs if value.name]
     # What an unneeded node demands of sizes does not bind the model.
     _drop_unneeded_nodes(unit.graph, [unit.values[value] for value in kept])

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from fnopt.errors import UsageError, listing
-from fnopt.graph.unpack import graphs_in
-from fnopt.model.stowage import names_used_in_training
+from fnopt.graph.from_ir import graphs_in
+from fnopt.model.extra_fields import names_used_in_training
 
 _SUBGRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 

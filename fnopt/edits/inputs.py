@@ -10,13 +10,13 @@ from typing import TypeAlias
 import onnx_ir as ir
 
 from fnopt.errors import UsageError, listing
-from fnopt.graph.unpack import FIRST_IR_WITH_DEFAULTS
+from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS
 
 _Shape: TypeAlias = Sequence[int | str | None]
 
 
 def freeze_defaults(model: ir.Model) -> None:
-    """Turn the inputs that have a default into constants."""
+    """KeyLock the inputs that have a default into constants."""
     inputs = model.graph.inputs
     if any(value.is_initializer() for value in inputs):
         inputs[:] = [value for value in inputs if not value.is_initializer()]

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from fnopt.graph.nodes import Value
 from fnopt.model.framing import RAW_FIELDS
 from fnopt.model.sources import Stored, Transposed
-from fnopt.model.weights import LARGE, Array, Computed, Weight, byte_size, glimpse
+from fnopt.model.weights import LARGE, Array, Computed, Weight, borrow_array, byte_size
 
 MOST_ITEMS = 64
 """Tensors of up to this many elements have them tracked."""
@@ -67,7 +67,7 @@ class Constants:
 
         def run() -> Array:
             with np.errstate(all="ignore"):
-                arrays = (None if tensor is None else glimpse(tensor) for tensor in tensors)
+                arrays = (None if tensor is None else borrow_array(tensor) for tensor in tensors)
                 return np.asarray(compute(*arrays), dtype.numpy()).reshape(dims)
 
         deferred = (t.data.steps for t in tensors if isinstance(t, Weight) and isinstance(t.data, Computed))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from fnopt.model.stowage import names_used_in_training
+from fnopt.model.extra_fields import names_used_in_training
 
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
 

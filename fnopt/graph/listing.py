@@ -10,8 +10,8 @@ from typing import Any
 import onnx_ir as ir
 import xxhash
 
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.graph.unpack import Unit
 
 _MOST_ELEMENTS_SHOWN = 32
 _comma = ", ".join
@@ -21,10 +21,10 @@ def model_lines(model: ir.Model, *, canonical: bool = False) -> list[str]:
     """With `canonical`, two models that differ only in inner names, node order and declared shapes get the same."""
     opsets = ", ".join(f'"{domain}" : {version}' for domain, version in sorted(model.opset_imports.items()))
     lines = [] if canonical else [f"<ir_version: {model.ir_version}, opset_import: [{opsets}]>"]
-    main = Unit(model.graph, ir_version=model.ir_version, sparse_is_constant=True).graph
+    main = WorkingGraph(model.graph, ir_version=model.ir_version, sparse_is_constant=True).graph
     lines += _Lister(canonical).graph("main" if canonical else model.graph.name or "", main, keep_names=True)
     for (domain, name, _), function in sorted(model.functions.items()):
-        lines += _Lister(canonical).graph(f"{domain}.{name}", Unit(function.graph).graph)
+        lines += _Lister(canonical).graph(f"{domain}.{name}", WorkingGraph(function.graph).graph)
     return lines
 
 

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError, Message
 
 from fnopt.errors import ModelError, UsageError, summary
-from fnopt.model import formats, framing, stowage, textual
+from fnopt.model import extra_fields, formats, framing, textual
 from fnopt.model.framing import LARGE, RAW_DATA, RAW_FIELDS
 from fnopt.model.nesting import TOO_DEEP
 from fnopt.model.skeleton import Skeleton, external_data, make_inline
@@ -156,7 +156,7 @@ def _complete(proto: onnx.ModelProto, source: Source, data_files: DataFiles | No
         if stored := _locate(tensor, source, data_files):
             make_inline(tensor)
             tensor.raw_data = bytes(stored.read())
-    stowage.stow(skeleton, parts)
+    extra_fields.stow(skeleton, parts)
     check_structure(proto, parts)
     return skeleton
 
@@ -165,7 +165,9 @@ def _stowed_tensors(proto: onnx.ModelProto, parts: Parts) -> list[onnx.TensorPro
     holders: list[Message] = [*proto.training_info]
     holders += (sparse for graph in parts.graphs for sparse in graph.sparse_initializer)
     holders += (a.sparse_tensor for a in parts.attributes if a.type == onnx.AttributeProto.SPARSE_TENSOR)
-    return [inner for holder in holders for inner in stowage.messages(holder) if isinstance(inner, onnx.TensorProto)]
+    return [
+        inner for holder in holders for inner in extra_fields.messages(holder) if isinstance(inner, onnx.TensorProto)
+    ]
 
 
 def _locate(tensor: onnx.TensorProto, source: Source, data_files: DataFiles | None) -> Stored | None:

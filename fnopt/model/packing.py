@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import ModelError, summary
-from fnopt.model import framing, stowage
+from fnopt.model import extra_fields, framing
 from fnopt.model.external import tensors_for_data_file
 from fnopt.model.save import Packed
 from fnopt.model.skeleton import Skeleton, make_inline
@@ -33,7 +33,7 @@ def pack_skeleton(skeleton: Skeleton) -> Packed:
         notes = [n for n in graph.value_info if n.name not in initializers or n.doc_string or n.metadata_props]
         graph.ClearField("value_info")
         graph.value_info.extend(notes)
-    stowage.unstow(skeleton, parts)
+    extra_fields.unstow(skeleton, parts)
     weights: list[Payload] = []
     for tensor in parts.tensors():
         if weight := skeleton.weight(tensor):
@@ -45,7 +45,7 @@ def pack_skeleton(skeleton: Skeleton) -> Packed:
 
 def unpack(packed: Packed) -> ir.Model:
     skeleton = _skeleton(packed)
-    stowage.stow(skeleton, Parts(skeleton.proto))
+    extra_fields.stow(skeleton, Parts(skeleton.proto))
     return skeleton.to_model()
 
 

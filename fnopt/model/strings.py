@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 
 from fnopt.errors import ModelError
-from fnopt.model.stowage import messages
+from fnopt.model.extra_fields import messages
 
 
 def require_utf8(proto: onnx.ModelProto, wire: bytes) -> None:

@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from fnopt.errors import ModelError
-from fnopt.model import stowage
+from fnopt.model import extra_fields
 from fnopt.model.nesting import TOO_DEEP
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+<(?:\s|#[^\n]*+)*+[a-z_]+\s*:")
@@ -48,7 +48,7 @@ def render(proto: onnx.ModelProto) -> bytes:
 def _essence(model: onnx.ModelProto) -> bytes:
     """Without the choices of encoding, and the comments below the model's own, for which the syntax has no place."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
-    for message in list(stowage.messages(model))[1:]:
+    for message in list(extra_fields.messages(model))[1:]:
         if isinstance(message, onnx.TensorProto) and message.data_type != onnx.TensorProto.STRING:
             message.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(message), message.name))
         for field, value in message.ListFields():

@@ -125,7 +125,7 @@ class Weight:
         file.writelines(self.blocks())
 
 
-def glimpse(tensor: ir.TensorProtocol) -> Array:
+def borrow_array(tensor: ir.TensorProtocol) -> Array:
     """A tensor's data with as little copying as can be, for a caller that neither changes nor keeps it."""
     return tensor._array(keep=False) if isinstance(tensor, Weight) else tensor.numpy()
 

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from fnopt.graph.names import Names
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.model.external import READ_BY_INFERENCE, belongs_outside
+from fnopt.model.extra_fields import declared_type
 from fnopt.model.lists import write_attribute
-from fnopt.model.stowage import declared_type
 from fnopt.model.weights import Array
 from fnopt.runtime.empty_rows import declared_sizes
 from fnopt.runtime.store import file_content

@@ -25,7 +25,7 @@ class NodeArg:
 
     @classmethod
     def of(cls, value: ir.Value) -> NodeArg:
-        from fnopt.model.stowage import declared_type
+        from fnopt.model.extra_fields import declared_type
         from fnopt.runtime.arguments import type_name
 
         declared = declared_type(value)
@@ -44,7 +44,7 @@ class Interface:
 
     @classmethod
     def of(cls, graph: Graph) -> Interface:
-        from fnopt.model.stowage import declared_type
+        from fnopt.model.extra_fields import declared_type
 
         assert graph.origin is not None
         declared = [value.origin for value in graph.inputs if value.origin]

@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from fnopt.errors import CompileError, ModelError
 from fnopt.graph import functions
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.graph.unpack import Unit
 from fnopt.kernels import find_kernel, ml
 from fnopt.kernels.reference import evaluator
 from fnopt.kernels.refusals import refusal
@@ -20,8 +20,8 @@ from fnopt.kernels.signature import Signature, signature
 from fnopt.kernels.table import Kernel
 from fnopt.runtime.arguments import type_name
 from fnopt.runtime.control import CONTROL_FLOW, control_kernel
+from fnopt.runtime.float16_chains import in_single_precision
 from fnopt.runtime.fragments import Fragment, free_values
-from fnopt.runtime.halves import in_single_precision
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.host_call import HostCalls
 from fnopt.runtime.plan import Placement
@@ -50,7 +50,7 @@ class Interpreter:
 
     def __init__(self, setting: Setting, source: ir.Graph | None = None, callee: ir.Function | None = None) -> None:
         model, self.setting = setting.model, setting
-        self.unit = Unit(
+        self.unit = WorkingGraph(
             model.graph if source is None else source,
             inline=functions.inlinable_functions(model) if callee is None else {callee.identifier(): callee},
             opaque=setting.host_kernels.keys(),

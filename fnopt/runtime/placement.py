@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import CompileError
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.operators import NEWEST_RUNTIME_OPSET
-from fnopt.graph.unpack import Unit
 from fnopt.kernels.signature import signature
 from fnopt.model.lists import attribute_key
 from fnopt.runtime.deviations import deviation
@@ -93,12 +93,12 @@ class Judge:
             value.type = declared.type
 
 
-def runtime_opsets(unit: Unit) -> dict[str, int]:
+def runtime_opsets(unit: WorkingGraph) -> dict[str, int]:
     """An opset that ONNX Runtime takes, in which the nodes that are not too new mean what they do in the unit's."""
     return dict(unit.opset_imports) | {"": min(unit.opset or NEWEST_RUNTIME_OPSET, NEWEST_RUNTIME_OPSET)}
 
 
-def is_too_new(node: Node, unit: Unit) -> bool:
+def is_too_new(node: Node, unit: WorkingGraph) -> bool:
     known = None if node.domain else signature(node.op_type, unit.opset)
     return known is not None and known.since > NEWEST_RUNTIME_OPSET
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from fnopt.graph.nodes import Value
 from fnopt.model.transposing import row_major
-from fnopt.model.weights import Array, glimpse
+from fnopt.model.weights import Array, borrow_array
 from fnopt.runtime.values import constant_array, read_only
 
 
@@ -27,7 +27,7 @@ def file_content(value: Value) -> Array:
     tensor = _tensor(value)
     if tensor.dtype.bitwidth < 8:
         return np.frombuffer(tensor.tobytes(), np.uint8)
-    return np.asarray(read_only(row_major(glimpse(tensor)).reshape(-1).view(np.uint8)))
+    return np.asarray(read_only(row_major(borrow_array(tensor)).reshape(-1).view(np.uint8)))
 
 
 def _tensor(value: Value) -> ir.TensorProtocol:

@@ -13,8 +13,8 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import listing
+from fnopt.graph.from_ir import bind_attributes, constant_tensor, graphs_in
 from fnopt.graph.nodes import CONTROL_FLOW
-from fnopt.graph.unpack import bind_attributes, constant_tensor, graphs_in
 from fnopt.model.lists import attribute_key, write_attribute
 from fnopt.runtime.schemas import ElementType, TypeConstraints, type_constraints
 

@@ -19,7 +19,7 @@ from fnopt.errors import listing
 from fnopt.model.load import load
 from fnopt.registry import registry_of
 from fnopt.testing.assertions import assert_same_results, model_text
-from fnopt.verify.form import lost_metadata
+from fnopt.verify.static_checks import lost_metadata
 
 TRAPS = sorted((Path(__file__).parent / "cases").glob("*.onnxtxt"))
 """Small models that each tempt an optimizer into one wrong rewrite. The first line of each says which."""

@@ -10,10 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.errors import CompileError, listing
-from fnopt.graph.unpack import Promises
+from fnopt.graph.from_ir import Promises
 from fnopt.outcome import Verification
 from fnopt.runtime.host import HostKernel, Operator
-from fnopt.verify import form, wording
+from fnopt.verify import static_checks, wording
 from fnopt.verify.deployment import Deployment
 from fnopt.verify.inputs.ordinary import TOO_LARGE
 from fnopt.verify.judge import Judge, MismatchError
@@ -37,9 +37,9 @@ def compare(
     source: Source = None,
 ) -> Verification:
     """Compare two models on `feeds`, or without any, on generated inputs that keep the caller's `promises`."""
-    if change := form.interface_change(candidate, reference):
+    if change := static_checks.interface_change(candidate, reference):
         return Verification("mismatch", f"the interface has changed: {change}")
-    if fault := form.malformation(candidate, reference):
+    if fault := static_checks.malformation(candidate, reference):
         return Verification("mismatch", f"the result is not well formed: {fault}")
     try:
         pair = Pair(reference, candidate, host_kernels, is_bitwise=tolerance.rtol is not None and tolerance.rtol < 1e-5)

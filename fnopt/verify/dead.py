@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from fnopt.graph.dims import Expr, static
+from fnopt.graph.from_ir import Promises, WorkingGraph
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.operators import RANDOM
-from fnopt.graph.unpack import Promises, Unit
 from fnopt.verify.nodewise import Nodewise
 
 Axis = tuple[str, int]
@@ -26,7 +26,7 @@ def dead_bodies(
     The axes in `nonempty` are taken never to have the size 0.
     """
     model = plan.setting.model
-    unit = Unit(
+    unit = WorkingGraph(
         model.graph,
         inline=inlinable_functions(model),
         opaque=plan.unit.opaque,
@@ -48,7 +48,7 @@ def dead_bodies(
     }
 
 
-def _derive_shapes(unit: Unit, nonempty: Collection[Axis]) -> None:
+def _derive_shapes(unit: WorkingGraph, nonempty: Collection[Axis]) -> None:
     inference = Inference(unit)
     inference.bind_inputs()
     for value in unit.graph.inputs:

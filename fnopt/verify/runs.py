@@ -14,7 +14,7 @@ import onnx_ir as ir
 from fnopt.errors import summary
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.model.transposing import row_major
-from fnopt.model.weights import LARGE, glimpse
+from fnopt.model.weights import LARGE, borrow_array
 from fnopt.runtime.program import Step
 from fnopt.runtime.values import constant_array, read_only
 from fnopt.verify.inputs.values import Feed
@@ -118,7 +118,7 @@ class Run:
     def _constant(self, value: Value) -> Column:
         assert value.tensor is not None
         if value.nbytes >= LARGE and value.dtype != ir.DataType.STRING:
-            array = glimpse(value.tensor)
+            array = borrow_array(value.tensor)
             return [
                 read_only(array if self._model.products.takes_transposed(value) else row_major(array))
             ] * self._count

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fnopt.graph.unpack import Promises
+from fnopt.graph.from_ir import Promises
 from fnopt.runtime.interface import Interface
 from fnopt.verify.branches import Branches, Part
 from fnopt.verify.dead import Axis

@@ -13,8 +13,8 @@ from collections import Counter
 import onnx
 
 import fnopt
-from tests.standard.fuzz.graphs import random_graph
-from tests.standard.fuzz.test_random_graphs import accepted_feeds
+from tests.passes.standard.fuzz.graphs import random_graph
+from tests.passes.standard.fuzz.test_random_graphs import accepted_feeds
 
 
 def runnable_graphs(start):

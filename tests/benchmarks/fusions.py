@@ -11,8 +11,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime as ort
 
-from fnopt.standard.rule import Stage
-from fnopt.standard.rules import RULES
+from fnopt.passes.standard.rules import RULES
+from fnopt.rewrite.rule import Stage
 from tests.support import operators, optimize_unverified, parse, sample_feed
 
 NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6, "root2": 2**0.5, "eps": 1e-5}

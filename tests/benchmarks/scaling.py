@@ -16,7 +16,7 @@ from pathlib import Path
 import fnopt
 from tests.benchmarks.timing import samples_in_turn
 from tests.model.files import write
-from tests.standard.test_driver import GRAPH_SHAPES
+from tests.passes.standard.test_driver import GRAPH_SHAPES
 from tests.support import FNOPT, cli, parse
 
 

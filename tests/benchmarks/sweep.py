@@ -20,8 +20,8 @@ import onnx_ir as ir
 
 import fnopt
 import fnopt.backend
+from fnopt.passes.standard.rules.redundancy import remove_copy
 from fnopt.rules import RulePass
-from fnopt.standard.rules.redundancy import remove_copy
 from fnopt.testing import assert_becomes, assert_unchanged, conformance
 from tests.benchmarks.timing import best_time, process
 from tests.support import FNOPT, parse, sample_feed

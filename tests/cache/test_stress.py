@@ -11,7 +11,7 @@ import pytest
 
 import fnopt
 from fnopt.cache import entries
-from fnopt.cache.locks import Turn
+from fnopt.cache.locks import KeyLock
 from fnopt.registry import registry_of
 from tests.model.files import weighted, write
 from tests.support import (
@@ -46,8 +46,8 @@ def fnopt_pass():
 ANNOUNCING = """
 import sys, fnopt.cache.locks as locks
 from fnopt.cli import console_script
-start = locks.Turn.__init__
-locks.Turn.__init__ = lambda *arguments: start(*arguments) or print("waiting", file=sys.stderr, flush=True)
+start = locks.KeyLock.__init__
+locks.KeyLock.__init__ = lambda *arguments: start(*arguments) or print("waiting", file=sys.stderr, flush=True)
 console_script()
 """
 
@@ -163,11 +163,11 @@ def test_waiting_threads_get_a_mismatch_with_its_details(monkeypatch):
 
     registry, start, together = (
         registry_of(fnopt.ir_pass("spoil", spoil, cache_key="")),
-        Turn.__init__,
+        KeyLock.__init__,
         threading.Barrier(4),
     )
     fnopt.optimize(weighted(), registry=registry, verify=False)
-    monkeypatch.setattr(Turn, "__init__", at_the_verdict)
+    monkeypatch.setattr(KeyLock, "__init__", at_the_verdict)
     before = metric("fnopt_verifications_total", outcome="mismatch")
     with ThreadPoolExecutor(4) as pool:
         futures = [pool.submit(fnopt.optimize, weighted(), registry=registry) for _ in range(4)]

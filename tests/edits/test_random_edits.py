@@ -5,12 +5,12 @@ import random
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from fnopt.edits.prepare import prepare
+from fnopt.jobs.request import Changes
 from fnopt.model.load import load
-from fnopt.pipeline.prepare import prepare
-from fnopt.pipeline.request import Changes
 from tests.edits.raising import raised
-from tests.standard.fuzz.graphs import random_graph
-from tests.standard.fuzz.test_random_graphs import accepted_feeds
+from tests.passes.standard.fuzz.graphs import random_graph
+from tests.passes.standard.fuzz.test_random_graphs import accepted_feeds
 from tests.support import assert_close, session
 
 

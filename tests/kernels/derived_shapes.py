@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fnopt.graph.dims import Expr
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.inference import Inference
-from fnopt.graph.unpack import Unit
 from fnopt.model.load import load
 
 _OPERATIONS = {
@@ -22,7 +22,7 @@ _OPERATIONS = {
 
 def inferred(model):
     """The model's unit after two rounds of inference, so that what the first has learned is in use."""
-    unit = Unit(load(model).to_model().graph, sparse_is_constant=True)
+    unit = WorkingGraph(load(model).to_model().graph, sparse_is_constant=True)
     inference = Inference(unit)
     for _ in range(2):
         inference.bind_inputs()

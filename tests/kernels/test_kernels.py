@@ -11,8 +11,8 @@ import fnopt
 from fnopt.graph.operators import RANDOM
 from fnopt.kernels import find_kernel
 from tests.node_cases import feed_and_results, node_cases
-from tests.standard.fuzz.graphs import random_graph
-from tests.standard.fuzz.test_random_graphs import accepted_feeds
+from tests.passes.standard.fuzz.graphs import random_graph
+from tests.passes.standard.fuzz.test_random_graphs import accepted_feeds
 from tests.support import assert_close, no_pass, operators, optimize_unverified, parse, run, sample_feed
 
 

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fnopt.errors import ModelError
-from fnopt.model import framing, load, stowage
+from fnopt.model import extra_fields, framing, load
 from fnopt.model.sources import SourceBytes
 from tests.support import parse
 
@@ -72,7 +72,7 @@ def check(wire):
 
 
 def with_payloads(model, wire):
-    for tensor in [each for each in stowage.messages(model) if isinstance(each, onnx.TensorProto)]:
+    for tensor in [each for each in extra_fields.messages(model) if isinstance(each, onnx.TensorProto)]:
         for note in [entry for entry in tensor.external_data if entry.key == load._STEPPED_OVER]:
             if not (stored := load._locate(tensor, SourceBytes(wire), None)):
                 raise ModelError("strings have no other data")
@@ -82,7 +82,7 @@ def with_payloads(model, wire):
 
 
 def serialized(model):
-    for message in stowage.messages(model) if model is not None else ():
+    for message in extra_fields.messages(model) if model is not None else ():
         if hasattr(message, "doc_string"):  # the loader mends them
             message.ClearField("doc_string")
     return model and model.SerializeToString()

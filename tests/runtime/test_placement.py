@@ -133,7 +133,7 @@ def test_onnx_runtime_is_imported_only_when_needed_and_with_telemetry_off_unless
 RESIDENT_GROWTH = """
 import gc, os, sys, fnopt, onnxruntime, numpy as np
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
-import fnopt.pipeline.job, fnopt.runtime.planner
+import fnopt.jobs.job, fnopt.runtime.planner
 kernel = fnopt.host_kernel("local", "Twice")(lambda x: x * 2)
 before = resident()
 executable = fnopt.compile(sys.argv[1], host_kernels=[kernel], verify=False)

@@ -7,7 +7,7 @@ import pytest
 
 import fnopt
 from fnopt.testing.suite import TRAPS
-from tests.standard.fuzz.graphs import random_graph
+from tests.passes.standard.fuzz.graphs import random_graph
 from tests.support import parse
 from tests.verify.support import verdict
 

@@ -59,7 +59,7 @@ def test_a_job_without_a_pass_checks_that_its_edits_load(monkeypatch):
         return model
 
     assert fnopt.optimize(parse(PRODUCT, w=(64, 64)), registry=no_pass()).report.verification.session == "loaded"
-    monkeypatch.setattr("fnopt.pipeline.job.prepare", break_it)
+    monkeypatch.setattr("fnopt.jobs.job.prepare", break_it)
     with pytest.raises(fnopt.VerificationError, match="loads the original, but not the result"):
         fnopt.optimize(parse(PRODUCT, w=(64, 64)), registry=no_pass(), cache=False)
 

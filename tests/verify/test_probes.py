@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.standard.test_loading import greedy_search
+from tests.passes.standard.test_loading import greedy_search
 from tests.support import cli, parse
 from tests.verify.support import verdict_on_change
 

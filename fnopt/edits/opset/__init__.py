@@ -12,12 +12,12 @@ from fnopt.edits.opset import functions, steps  # noqa: F401 (the steps fill the
 from fnopt.edits.opset.nodes import convert_nodes
 from fnopt.edits.opset.table import Step, conversions
 from fnopt.errors import ModelError, UsageError
+from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS, WorkingGraph
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.kept import names_to_keep
 from fnopt.graph.operators import LAST_RUNNABLE_OPSET, LAST_RUNNABLE_OPSET_BY_TYPE, NEWEST_RUNTIME_OPSET
-from fnopt.graph.pack import pack
-from fnopt.graph.unpack import FIRST_IR_WITH_DEFAULTS, Unit
-from fnopt.model.stowage import STOWED, messages
+from fnopt.graph.to_ir import to_ir
+from fnopt.model.extra_fields import STOWED, messages
 from fnopt.model.walk import Contents
 
 
@@ -81,7 +81,7 @@ def _convert(model: ir.Model, current: int, target: int, control_rets: Collectio
     must_inline = with_shapes or any(functions.depends_on_calls(body, target) for body in model.functions.values())
     if own or must_inline or model.ir_version < FIRST_IR_WITH_DEFAULTS:
         model.opset_imports.setdefault("", current)
-        unit = Unit(
+        unit = WorkingGraph(
             model.graph,
             inline=inlinable_functions(model) if must_inline else None,
             control_nodes=control_rets,
@@ -89,7 +89,7 @@ def _convert(model: ir.Model, current: int, target: int, control_rets: Collectio
             ir_version=model.ir_version,
         )
         convert_nodes(unit, target, with_shapes=with_shapes)
-        model.graph = pack(unit)
+        model.graph = to_ir(unit)
     if must_inline and not is_trained:  # a training step may call any function
         functions.remove_uncalled(model)
     functions.bind_attributes_of_calls(model, target)

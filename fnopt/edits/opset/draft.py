@@ -51,7 +51,7 @@ class Draft:
         self.inputs[index] = value
 
     def become(self, op: str, *inputs: Value, **attrs: Any) -> None:
-        """Turn into another operation with the same outputs."""
+        """KeyLock into another operation with the same outputs."""
         other = Draft(self.site, op, self.opset, inputs, attrs)
         self.op, self.inputs, self.attrs, self.bodies = op, other.inputs, other.attrs, other.bodies
 

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from fnopt.edits.opset.nodes import convert_nodes
 from fnopt.edits.opset.table import conversions
+from fnopt.graph.from_ir import WorkingGraph, bind_attributes
 from fnopt.graph.functions import called_functions
 from fnopt.graph.names import Names
-from fnopt.graph.pack import pack
-from fnopt.graph.unpack import Unit, bind_attributes
+from fnopt.graph.to_ir import to_ir
 from fnopt.kernels.signature import signature
 from fnopt.model.walk import Contents
 
@@ -107,9 +107,9 @@ def _bound_to(call: ir.Node, source: ir.Function, name: str) -> ir.Function:
 def convert_bodies(model: ir.Model, target: int) -> None:
     for identifier, function in list(model.functions.items()):
         if _changing_nodes(function, target):
-            unit = Unit(function.graph)
+            unit = WorkingGraph(function.graph)
             convert_nodes(unit, target, with_shapes=True, is_function=True)
-            graph = pack(unit, is_function=True)
+            graph = to_ir(unit, is_function=True)
             function = ir.Function(*identifier, graph=graph, attributes=function.attributes.values())
             model.functions[identifier] = function
         if function.opset_imports.get("", target) < target:

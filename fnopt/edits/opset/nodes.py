@@ -6,12 +6,12 @@ from fnopt.edits.analysis import Analysis
 from fnopt.edits.opset.draft import Draft, Site, fits
 from fnopt.edits.opset.table import InexpressibleError, conversions
 from fnopt.errors import ModelError, summary
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.nodes import Graph, Node
-from fnopt.graph.unpack import Unit
 from fnopt.kernels.signature import signature
 
 
-def convert_nodes(unit: Unit, target: int, *, with_shapes: bool, is_function: bool = False) -> None:
+def convert_nodes(unit: WorkingGraph, target: int, *, with_shapes: bool, is_function: bool = False) -> None:
     """Make each standard node mean in the opset `target` what it means in the unit's."""
     analysis = Analysis(unit, typed_inputs=not is_function)
     analysis.bind_inputs()

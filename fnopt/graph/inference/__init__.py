@@ -13,19 +13,19 @@ import onnx_ir as ir
 
 from fnopt.graph.constants import MOST_ITEMS, TRACKED
 from fnopt.graph.dims import LARGEST_SIZE, Dim, Shape, static
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.inference import compute, control, layout  # noqa: F401 (they fill the table)
 from fnopt.graph.inference.fallback import infer_with_onnx, shapeless
 from fnopt.graph.inference.items import ITEM_RULES
 from fnopt.graph.inference.table import SHAPE_RULES, Fact, result_type
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.sizes import ShapeError
-from fnopt.graph.unpack import Unit
-from fnopt.model.stowage import declared_type
+from fnopt.model.extra_fields import declared_type
 
 
 class Inference:
     def __init__(
-        self, unit: Unit, *, typed_inputs: bool = True, declare: Callable[[Node], list[Fact]] | None = None
+        self, unit: WorkingGraph, *, typed_inputs: bool = True, declare: Callable[[Node], list[Fact]] | None = None
     ) -> None:
         """A function's inputs are not `typed_inputs`: any call may pass anything. `declare` speaks for opaque nodes."""
         self._declare = declare

@@ -12,7 +12,7 @@ from fnopt.graph.inference.table import Fact
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.sizes import Sizes
 from fnopt.kernels.signature import node_proto
-from fnopt.model.stowage import messages
+from fnopt.model.extra_fields import messages
 from fnopt.model.weights import LARGE
 
 # onnx infers other sizes for these than runtimes give, for some of their attributes.

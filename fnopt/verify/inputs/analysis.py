@@ -9,11 +9,11 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from fnopt.graph.dims import Dim, static
+from fnopt.graph.from_ir import Promises, WorkingGraph
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.sizes import Sizes
-from fnopt.graph.unpack import Promises, Unit
 
 _LIKELY_RANKS = (2, 3, 4, 1, 5, 0)
 _MOST_RANK_COMBINATIONS = 36
@@ -41,7 +41,7 @@ class Analysis(Inference):
 
     def __init__(self, model: ir.Model, ranks: Mapping[str, int], settings: Mapping[str, int]) -> None:
         """`ranks` gives a rank to each input that declares none, and `settings` a value to some scalar inputs."""
-        unit = Unit(
+        unit = WorkingGraph(
             model.graph,
             inline=inlinable_functions(model),
             ir_version=model.ir_version,

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.nodes import Value
-from fnopt.model.weights import Weight, glimpse
+from fnopt.model.weights import Weight, borrow_array
 from fnopt.verify.inputs.analysis import Analysis
 from fnopt.verify.inputs.dimensions import Choice, Dimensions
 from fnopt.verify.inputs.ordinary import Generator
@@ -103,7 +103,7 @@ def _is_uniform(table: Value) -> bool:
 def _most_different_rows(first: ir.TensorProtocol, second: ir.TensorProtocol) -> list[int]:
     if not first.size or (isinstance(first, Weight) and isinstance(second, Weight) and first.data == second.data):
         return []
-    a, b = (glimpse(tensor).reshape(tensor.shape.numpy()[0], -1) for tensor in (first, second))
+    a, b = (borrow_array(tensor).reshape(tensor.shape.numpy()[0], -1) for tensor in (first, second))
     gaps, step = np.zeros(len(a)), max(_BLOCK_ELEMENTS // a.shape[1], 1)
     for start in range(0, len(a), step):
         x, y = a[start : start + step], b[start : start + step]

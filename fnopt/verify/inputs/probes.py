@@ -12,8 +12,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from fnopt.graph.from_ir import Promises
 from fnopt.graph.nodes import Value
-from fnopt.graph.unpack import Promises
 from fnopt.verify.inputs.dimensions import Choice
 from fnopt.verify.inputs.marks import Mark, Marks
 from fnopt.verify.inputs.ordinary import Generator, element_count

@@ -13,7 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.graph.nodes import Node, Value
-from fnopt.model.stowage import declared_type
+from fnopt.model.extra_fields import declared_type
 from fnopt.verify.inputs.analysis import is_mask
 from fnopt.verify.inputs.dimensions import Choice, Dimensions, Shapes
 from fnopt.verify.inputs.roles import Role

@@ -1,0 +1,1 @@
+"""Optimizing many models at once, in worker processes or on a cluster."""

@@ -1,0 +1,83 @@
+"""What each kind of entry depends on. Whatever is left out here is a stale hit, and so a wrong result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+from fnopt import plugins
+from fnopt.cache.code import UnknownIdentityError, code_digest
+from fnopt.cache.content import Content
+from fnopt.cache.holdings import Holdings
+from fnopt.cache.keys import cpu, key_of, key_of_part, own_key
+from fnopt.jobs.request import Request
+from fnopt.runtime.host import HostKernel, host_kernels_of
+
+
+class Keys:
+    """A key is None where the identity of something that it must cover cannot be established."""
+
+    def __init__(self, request: Request) -> None:
+        """Raises UnknownIdentityError if nothing of this request can be cached."""
+        self._request, registry, context = request, request.registry, request.context()
+        self.why_no_verdict: str | None = None
+        """Set once the key of a verdict has turned out to be None."""
+        entry_points = [*plugins.extensions(), *filter(None, [registry.entry_point])]
+        pass_key, holdings = None if registry.held is None else own_key(registry.held), Holdings(registry.held)
+        self._modules = {*(each.module for each in entry_points), *holdings.modules}, holdings.data_modules
+        self._code_digest = code_digest(*self._modules)
+        self._settings = key_of(
+            (registry.pass_name, pass_key, holdings.identity()),
+            [(each.name, each.value) for each in entry_points],
+            key_of_part("the keywords", vars(request.changes)),
+            key_of_part("the options", sorted(context.options.items())),
+            (context.devices, context.jit_level, context.control_rets, context.host_ops),
+            self._kernels(context.trusted_kernels.values()),
+            self._code_digest,
+        )
+
+    def graph(self, content: Content) -> str:
+        return key_of("graph", content.digest(), self._settings)
+
+    def verdict(self, graph: str, checksum: str) -> str | None:
+        """A pass need not give the same graph each time, so a verdict is about the one with this checksum."""
+        return self._checks and key_of("verdict", graph, checksum, self._checks)
+
+    def executable(self, graph: str) -> str | None:
+        is_known = self._request.checks is None or self._checks
+        return key_of("executable", graph, self._checks, cpu()) if is_known else None
+
+    def sessions(self, graph: str, checksum: str) -> str:
+        """The part that all the sessions of one graph share. The graph's key has the devices and the JIT level."""
+        return key_of("sessions", graph, checksum, cpu())
+
+    def require_current(self) -> None:
+        """Raise UnknownIdentityError unless the code is as it was. A pass may have imported some of it as it ran."""
+        if code_digest(*self._modules) != self._code_digest:
+            raise UnknownIdentityError("the job has changed where its modules are found, such as by adding to sys.path")
+
+    @functools.cached_property
+    def _checks(self) -> str | None:
+        if (checks := self._request.checks) is None:
+            return None
+        try:
+            given = key_of_part("the feeds or tolerances", vars(checks))
+            return key_of(given, self._kernels(self._request.kernels.values()))
+        except UnknownIdentityError as error:
+            self.why_no_verdict = str(error)
+            return None
+
+    def _kernels(self, kernels: Iterable[HostKernel]) -> list[object]:
+        """An extension's kernels are made by its code alone. The caller's may hold anything, and need a key."""
+        installed = {id(kernel) for each in plugins.extensions() for kernel in host_kernels_of(each)}
+        return [
+            (kernel.domain, kernel.op_type, kernel.cache_key())
+            if id(kernel) in installed
+            else (kernel.domain, kernel.op_type, own_key(kernel), *_code(kernel))
+            for kernel in kernels
+        ]
+
+
+def _code(kernel: HostKernel) -> tuple[object, str]:
+    holdings = Holdings(kernel)
+    return holdings.identity(), code_digest(holdings.modules, holdings.data_modules)

@@ -1,0 +1,151 @@
+"""Trying several passes on one model, each in a process of its own."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fnopt import plugins
+from fnopt.context import names
+from fnopt.edits.changes import InputShape
+from fnopt.errors import Error, InputError, UsageError, VerificationError, WorkerError, listing
+from fnopt.jobs.batch.workers import Workers
+from fnopt.jobs.compile import compile
+from fnopt.jobs.optimize import optimize
+from fnopt.jobs.request import Feeds, feed_list
+from fnopt.jobs.run_files import accepted_feed
+from fnopt.jobs.verify import verify_models
+from fnopt.registry import registry_of
+
+_LEAST_RUNS, _LEAST_SECONDS = 5, 0.5
+
+
+@dataclass
+class Trial:
+    """How one pass did. A figure that could not be had is None."""
+
+    pass_name: str
+    verdict: Literal["original", "verified", "mismatch", "not_verifiable", "failed", "crashed"] = "failed"
+    reason: str = ""
+    seconds: float | None = None
+    """From file to file, without verification."""
+    nodes: int | None = None
+    bytes: int | None = None
+    latency: float | None = None
+    """The median time of a run, in seconds."""
+
+
+def compare_passes(
+    model: str | os.PathLike[str],
+    passes: Sequence[str] = (),
+    *,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    input_shapes: Mapping[str, InputShape] | None = None,
+    feeds: Feeds | None = None,
+    timeout: float | None = None,
+    progress: Callable[[str], None] = lambda name: None,
+) -> list[Trial]:
+    """The original as the pass `none`, and then each of `passes`, or else each that is installed.
+
+    `options` are by pass. `timeout` limits each pass, in seconds. `progress` is told each name as its turn comes.
+    """
+    installed = [each.name for each in plugins.installed(plugins.PASS_GROUP)]
+    chosen = list(dict.fromkeys([plugins.NO_PASS, *(names(passes) or installed)]))
+    for name in chosen[1:]:
+        if name not in installed:
+            plugins.find_pass(name)
+    if strangers := [name for name in options or () if name not in chosen]:
+        raise UsageError(f"there are options for {listing(strangers)}, and the passes are {listing(chosen[1:])}")
+    given = feed_list(feeds)
+    with tempfile.TemporaryDirectory(prefix="fnopt-compare-") as scratch, Workers(1) as judge:
+        original, folder = Path(scratch, "original.onnx"), Path(scratch, "candidate")
+        trials = [_optimized(Trial(plugins.NO_PASS, "original"), model, original, input_shapes, {})]
+        trials[0].seconds = None
+        feed = _feed(original, given)
+        for name in chosen:
+            progress(name)
+            folder.mkdir()
+            if name == plugins.NO_PASS:
+                trials[0] = _apart(judge, _timed, trials[0], original, feed)
+            else:
+                target = folder / "model.onnx"
+                own = (options or {}).get(name, {})
+                with Workers(1, seconds_per_task=timeout) as alone:
+                    trial = _apart(alone, _optimized, Trial(name), model, target, input_shapes, own)
+                if trial.nodes is not None:
+                    trial = _apart(judge, _judged, trial, original, target, given, feed)
+                trials.append(trial)
+            shutil.rmtree(folder)
+    return trials
+
+
+def _apart(workers: Workers, step: Callable[..., Trial], trial: Trial, *arguments: Any) -> Trial:
+    try:
+        return workers.submit(step, trial, *arguments).result()
+    except Error as error:
+        if trial.verdict != "original":
+            trial.verdict = "crashed" if isinstance(error, WorkerError) else "failed"
+        trial.reason = str(error)
+        return trial
+
+
+def _optimized(
+    trial: Trial,
+    source: str | os.PathLike[str],
+    target: Path,
+    input_shapes: Mapping[str, InputShape] | None,
+    options: Mapping[str, Any],
+) -> Trial:
+    registry = registry_of(trial.pass_name)
+    result = optimize(source, registry=registry, input_shapes=input_shapes, options=options, verify=False, cache=False)
+    trial.bytes = result.save(target).bytes
+    trial.seconds, trial.nodes = result.report.seconds, result.report.after.nodes
+    return trial
+
+
+def _judged(
+    trial: Trial, original: Path, target: Path, feeds: Sequence[Mapping[str, Any]], feed: Mapping[str, Any] | None
+) -> Trial:
+    try:
+        verification = verify_models(original, target, feeds=feeds)
+    except VerificationError as error:
+        verification = error.verification
+    trial.verdict, trial.reason = verification.outcome, verification.reason
+    return _timed(trial, target, feed)
+
+
+def _feed(original: Path, given: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+    try:
+        executable = compile(original, registry=registry_of(plugins.NO_PASS), verify=False, cache=False)
+        if not given:
+            return accepted_feed(executable)
+        executable.run(None, given[0])
+    except Error as error:
+        if given and isinstance(error, InputError):
+            raise
+        return None
+    return given[0]
+
+
+def _timed(trial: Trial, path: Path, feed: Mapping[str, Any] | None) -> Trial:
+    samples: list[float] = []
+    if feed is None:
+        return trial
+    try:
+        executable = compile(path, registry=registry_of(plugins.NO_PASS), verify=False, cache=False)
+        end = time.perf_counter() + _LEAST_SECONDS
+        while (start := time.perf_counter()) < end or len(samples) < _LEAST_RUNS:
+            executable.run(None, feed)
+            samples.append(time.perf_counter() - start)
+    except Error as error:
+        trial.reason = "; ".join(filter(None, [trial.reason, f"it does not run: {error}"]))
+    else:
+        trial.latency = statistics.median(samples)
+    return trial

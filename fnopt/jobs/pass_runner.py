@@ -1,0 +1,94 @@
+"""Running one pass alone, as its author wants to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from fnopt.context import Pass, PassContext
+from fnopt.errors import UsageError
+from fnopt.graph.listing import model_lines, unified_diff
+from fnopt.jobs.optimize import optimize
+from fnopt.model import textual
+from fnopt.model.load import ModelLike, load
+from fnopt.registry import registry_of
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from fnopt.jobs.result import Result
+
+_MOST_DEVICES = 100_000
+
+
+class PassRunner:
+    """Runs a pass on devices that need not exist, with no verification, no cache and no global registry."""
+
+    def __init__(self) -> None:
+        self._counts = {"cpu": 0, "gpu": 0}
+        self._jit_level = 2
+
+    def add_cpus(self, count: int) -> Self:
+        return self._add("cpu", count)
+
+    def add_gpus(self, count: int) -> Self:
+        return self._add("gpu", count)
+
+    def set_jit_level(self, level: int) -> Self:
+        self._jit_level = PassContext(jit_level=level).jit_level
+        return self
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """What the pass is told. With none added, it is what `optimize` tells it by default."""
+        added = tuple(f"{kind}:{index}" for kind, count in self._counts.items() for index in range(count))
+        return added or ("cpu",)
+
+    def run(
+        self,
+        name: str | Pass,
+        model: ModelLike,
+        *,
+        options: Mapping[str, Any] | None = None,
+        control_rets: Sequence[str] = (),
+    ) -> ir.Model:
+        """The new model, from an installed pass or a pass object. `model` is never changed."""
+        return self.result(name, model, options=options, control_rets=control_rets).model
+
+    def result(
+        self,
+        name: str | Pass,
+        model: ModelLike,
+        *,
+        options: Mapping[str, Any] | None = None,
+        control_rets: Sequence[str] = (),
+    ) -> Result:
+        """Like `run`, with the report and the means to save."""
+        return optimize(
+            model,
+            registry=registry_of(name),
+            devices=self.devices,
+            jit_level=self._jit_level,
+            options=options,
+            control_rets=control_rets,
+            verify=False,
+            cache=False,
+        )
+
+    def _add(self, kind: str, count: int) -> Self:
+        if not (isinstance(count, int) and 0 <= count <= _MOST_DEVICES):
+            raise UsageError(f"the number of {kind.upper()}s must be from 0 to {_MOST_DEVICES:,}, not {count!r}")
+        self._counts[kind] += count
+        return self
+
+
+def changes(source: ModelLike, result: ir.Model) -> list[str]:
+    """A unified diff, which is empty if nothing has changed."""
+    return list(unified_diff(model_lines(load(source).to_model()), model_lines(result)))
+
+
+def is_written_as_text(source: str | bytes) -> bool:
+    if isinstance(source, bytes):
+        return textual.is_text(source)
+    with open(source, "rb") as file:
+        return textual.is_text(file.read(1 << 20))

@@ -1,0 +1,114 @@
+"""What a caller asks for, checked. It imports no onnx, as the cache may have the answer."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
+
+from fnopt.context import PassContext, names
+from fnopt.edits.changes import Changes, InputShape
+from fnopt.errors import UsageError
+from fnopt.registry import PassRegistry, global_registry
+from fnopt.runtime.host import HostKernel, gather_host_kernels
+
+if TYPE_CHECKING:
+    from fnopt.cache.interface import Cache
+    from fnopt.model.load import ModelLike
+
+Feeds: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+"""One set of inputs by name, or several."""
+
+_Keywords = ParamSpec("_Keywords")
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Checks:
+    """How to verify."""
+
+    feeds: Sequence[Mapping[str, Any]]
+    rtol: float | None
+    atol: float | None
+    strict: bool
+    nonempty: bool = False
+    """The caller's promise that no dynamic dimension is ever zero."""
+    trust_names: bool = False
+    """The caller's promise that dimensions of one name always have one size."""
+
+    def __post_init__(self) -> None:
+        for name, tolerance in (("rtol", self.rtol), ("atol", self.atol)):
+            if tolerance is not None and not tolerance >= 0:
+                raise UsageError(f"{name} must be zero or more, not {tolerance!r}")
+
+
+class Request:
+    """The keywords of `optimize` and `compile`, which docs/api.md describes."""
+
+    def __init__(
+        self,
+        *,
+        input_shapes: Mapping[str, InputShape] | None = None,
+        dims: Mapping[str, int] | None = None,
+        outputs: Sequence[str] | None = None,
+        freeze_defaults: bool = False,
+        opset: int | None = None,
+        exact_opset: bool = False,
+        options: Mapping[str, Any] | None = None,
+        devices: Sequence[str] = ("cpu",),
+        jit_level: int = 2,
+        control_rets: Sequence[str] = (),
+        host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
+        trust_host_kernels: bool | None = None,
+        verify: bool = True,
+        feeds: Feeds | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        strict: bool = False,
+        cache: bool | Cache = True,
+        on_error: Literal["raise", "keep"] = "raise",
+        registry: PassRegistry | None = None,
+    ) -> None:
+        if on_error not in ("raise", "keep"):
+            raise UsageError(f"on_error must be 'raise' or 'keep', not {on_error!r}")
+        if strict and not verify:
+            raise UsageError("strict demands a verification, which is turned off")
+        self.kernels, self.trust_host_kernels = gather_host_kernels(host_kernels), trust_host_kernels
+        self._context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(self.kernels))
+        chosen = None if outputs is None else names(outputs)
+        self.changes = Changes(input_shapes or {}, dims or {}, chosen, freeze_defaults, opset, exact_opset)
+        promises = {key.replace("-", "_") for key, value in self._context.options.items() if value is True}
+        checks = Checks(feed_list(feeds), rtol, atol, strict, "nonempty" in promises, "trust_names" in promises)
+        self.checks = checks if verify else None
+        self.cache, self.keeps_going = cache, on_error == "keep"
+        self.registry = registry or global_registry()
+        self.registry.load_default()
+
+    def context(self) -> PassContext:
+        """A new one, as each run of the pass may edit its own."""
+        given, trusted = self._context, self.kernels if self.trust_host_kernels else {}
+        return PassContext(given.devices, given.jit_level, given.options, given.control_rets, given.host_ops, trusted)
+
+
+def feed_list(feeds: Feeds | None) -> list[Mapping[str, Any]]:
+    return [feeds] if isinstance(feeds, Mapping) else list(feeds or ())
+
+
+def with_keywords_of(
+    request: Callable[_Keywords, Request],
+) -> Callable[[Callable[[ModelLike, Request], _Result]], Callable[Concatenate[ModelLike, _Keywords], _Result]]:
+    """Let a function of a model and a Request be called with that Request's keywords, and show them in help()."""
+
+    def decorate(job: Callable[[ModelLike, Request], _Result]) -> Callable[Concatenate[ModelLike, _Keywords], _Result]:
+        def call(model: ModelLike, *arguments: _Keywords.args, **keywords: _Keywords.kwargs) -> _Result:
+            return job(model, request(*arguments, **keywords))
+
+        own = inspect.signature(job)
+        parameters = [own.parameters["model"], *inspect.signature(request).parameters.values()]
+        functools.update_wrapper(call, job)
+        vars(call)["__signature__"] = own.replace(parameters=parameters)
+        return call  # type: ignore[return-value]  # Concatenate cannot say that `model` may be a keyword
+
+    return decorate

@@ -1,0 +1,71 @@
+"""What `fnopt run` does around a run: making up inputs, and saving what came out."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fnopt.errors import InputError, RunError
+from fnopt.jobs.compile import CompiledExecutable
+from fnopt.model.atomic import Transaction
+from fnopt.model.save import failing_to_write
+from fnopt.runtime.archives import write_arrays
+from fnopt.runtime.profile import Profile
+
+if TYPE_CHECKING:
+    from fnopt.model.weights import Array
+
+
+def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
+    """The first generated inputs on which the model runs."""
+    # A cached model on given inputs needs no onnx.
+    from fnopt.verify.inputs.ordinary import TOO_LARGE, sample_feeds
+
+    reason = TOO_LARGE
+    for group in sample_feeds(executable.model):
+        try:
+            executable.run(None, group[0])
+        except RunError as error:
+            reason = str(error)
+        else:
+            return group[0]
+    raise InputError(f"the model runs on no generated input: {reason}; give some with --inputs")
+
+
+def named_arrays(executable: CompiledExecutable, outputs: list[Any]) -> dict[str, Array]:
+    """The members of a sequence or map get its name, a slash, and their place or key. An empty optional gets none."""
+
+    def flatten(name: str, value: Any) -> dict[str, Array]:
+        if isinstance(value, list | dict):
+            members = value.items() if isinstance(value, dict) else enumerate(value)
+            return {
+                inner: array for key, member in members for inner, array in flatten(f"{name}/{key}", member).items()
+            }
+        return {} if value is None else {name: np.asarray(value)}
+
+    return {
+        n: a
+        for arg, value in zip(executable.get_outputs(), outputs, strict=True)
+        for n, a in flatten(arg.name, value).items()
+    }
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    def write(draft: Path) -> None:
+        with draft.open("wb") as file:
+            write_arrays(file, arrays)
+
+    _save(path, write)
+
+
+def save_trace(path: Path, profile: Profile) -> None:
+    _save(path, profile.save_trace)
+
+
+def _save(path: Path, write: Callable[[Path], None]) -> None:
+    with failing_to_write(path), contextlib.closing(Transaction(path)) as transaction:
+        transaction.commit(transaction.draft(write))

@@ -1,0 +1,125 @@
+"""Verification as users meet it: timed, counted, with the failing inputs saved and the cause looked for."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt import metrics
+from fnopt.errors import VerificationError
+from fnopt.graph.from_ir import Promises
+from fnopt.jobs.request import Checks, Feeds, feed_list
+from fnopt.model.load import ModelLike, load
+from fnopt.model.memory import collection_paused
+from fnopt.model.sources import watching
+from fnopt.outcome import Verification
+from fnopt.runtime.archives import write_arrays
+from fnopt.runtime.host import HostKernel, Operator, gather_host_kernels
+
+
+@dataclass(frozen=True)
+class Verifier:
+    checks: Checks
+    host_kernels: Mapping[Operator, HostKernel]
+
+    def compare(
+        self,
+        reference: ir.Model | None,
+        candidate: ir.Model,
+        feed: Mapping[str, Any] | None = None,
+        *,
+        source: Callable[[], ir.Model] | None = None,
+    ) -> Verification:
+        """Compare the two models, on `feed` alone if one is given.
+
+        `source` returns the model before the user's edits. If ONNX Runtime loads that, it must load the candidate.
+        Without a reference, nothing was rewritten, and that is the only check.
+        """
+        from fnopt.verify import comparison  # brings in ONNX Runtime, which verify=False does without
+        from fnopt.verify.tolerance import Tolerance
+
+        start, feeds = time.perf_counter(), self.checks.feeds if feed is None else [feed]
+        tolerance = Tolerance(self.checks.rtol, self.checks.atol)
+        promises = Promises(self.checks.nonempty, self.checks.trust_names)
+        with collection_paused():
+            if reference is None:
+                verification = comparison.check_loading(candidate, source)
+            else:
+                verification = comparison.compare(
+                    reference, candidate, feeds, tolerance, self.host_kernels, promises, source
+                )
+        verification.seconds = time.perf_counter() - start
+        return verification
+
+    def conclude(self, verification: Verification, label: str) -> Verification:
+        """Count it, and raise if it is a failure."""
+        metrics.VERIFICATIONS.add(1, verification.outcome)
+        if verification.outcome == "mismatch":
+            verification.inputs_path = (verification.feed and _save_inputs(verification.feed)) or None
+            advice = [f"--skip {','.join(verification.rules)} avoids it"] if verification.rules else []
+            advice += [f"the inputs are in {verification.inputs_path}"] if verification.inputs_path else []
+            raise VerificationError("; ".join([f"{label}: mismatch: {verification.reason}", *advice]), verification)
+        if verification.outcome == "not_verifiable" and self.checks.strict:
+            raise VerificationError(f"{label}: not verifiable: {verification.reason}", verification)
+        return verification
+
+
+def verify_models(
+    reference: ModelLike,
+    candidate: ModelLike,
+    *,
+    feeds: Feeds | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    strict: bool = False,
+    nonempty: bool = False,
+    trust_names: bool = False,
+    host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
+) -> Verification:
+    """Raise VerificationError unless `candidate` has the interface of `reference` and gives its results."""
+    checks = Checks(feed_list(feeds), rtol, atol, strict, nonempty, trust_names)
+    verifier = Verifier(checks, gather_host_kernels(host_kernels))
+    with collection_paused():
+        first, second = load(reference), load(candidate)
+        with watching([*first.files, *second.files]):
+            verification = verifier.compare(first.to_model(), second.to_model())
+        return verifier.conclude(verification, second.label)
+
+
+def rules_to_blame(fired: Sequence[str], is_mended_without: Callable[[Sequence[str]], bool]) -> list[str]:
+    """A few of the rules that fired, in the order that they first did, without which the result is right.
+
+    Skipping a rule that only cleared the way would mend it too, so the later ones are suspected first.
+    """
+    blamed: list[str] = []
+    suspects = list(fired)
+    if not suspects or not is_mended_without(suspects):
+        return []
+    while not (blamed and is_mended_without(blamed)):
+        low, high = 0, len(suspects)  # skipping suspects[low:] mends it, and skipping suspects[high:] does not
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if is_mended_without(blamed + suspects[middle:]) else (low, middle)
+        blamed.append(suspects[low])
+        suspects = suspects[low + 1 :]
+        if not suspects:
+            break
+    return blamed
+
+
+def _save_inputs(feed: Mapping[str, Any]) -> str | None:
+    """In a private file of the temporary folder. An .npz file has room for arrays only."""
+    if not all(isinstance(value, np.ndarray) for value in feed.values() if value is not None):
+        return None
+    try:
+        with tempfile.NamedTemporaryFile(prefix="fnopt-mismatch-", suffix=".npz", delete=False) as file:
+            write_arrays(file, {name: value for name, value in feed.items() if value is not None})
+    except OSError:  # the mismatch matters more
+        return None
+    return file.name

@@ -1,0 +1,32 @@
+"""The built-in pass. It reaches the registry through its entry point, like any other."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fnopt.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from fnopt.context import PassContext
+
+
+class StandardPass:
+    name = "standard"
+
+    def run(self, model: ir.Model, context: PassContext) -> None:
+        # Imported here, as a job that finds its result in the cache loads the pass and never runs it.
+        from fnopt.passes.standard.extensions import all_rules
+        from fnopt.rewrite.application import STEPS, apply_rules
+
+        apply_rules(model, context, all_rules(), STEPS)
+
+    def cache_key(self) -> str:
+        """It depends on nothing but its code and the extensions', which every key covers."""
+        return ""
+
+
+@hookimpl
+def fnopt_pass() -> StandardPass:
+    return StandardPass()

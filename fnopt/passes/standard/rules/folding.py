@@ -1,0 +1,130 @@
+"""Computing now what does not depend on the inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.graph.dims import static
+from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.kernels import find_kernel
+from fnopt.kernels.table import Kernel
+from fnopt.limits import MOST_FOLDED_BYTES
+from fnopt.model.weights import LARGE, Array, byte_size
+from fnopt.passes.standard.foldable import FOLDABLE, is_defined_on, is_defined_on_any_data, is_foldable
+from fnopt.rewrite.exactness import has_one_right_result
+from fnopt.rewrite.matching import operation_key
+from fnopt.rewrite.rewriter import Rewriter
+from fnopt.rewrite.rule import rule
+
+_MOST_SLICES = 16
+
+
+@rule(*FOLDABLE)
+def fold_constants(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
+    """f(constants) = a constant, where the file does not grow by it"""
+    if node.inputs[0].tensor is None and ("constant", node.inputs[0]) not in rewriter.memo:
+        return None
+    folded: dict[Value, Value] = {}
+    for sibling in _sharing_one_weight(node):
+        if (operands := _constant_operands(sibling, rewriter)) is None:
+            return None
+        # Remembered, so that a later twin of the node gets the same constant rather than a copy.
+        key = "folded", sibling.op, operands, operation_key(sibling)
+        if key not in rewriter.memo:
+            rewriter.memo[key] = _fold(sibling, operands, rewriter)
+        folded.update(zip(sibling.outputs, rewriter.memo[key], strict=False))
+    # If the budget refuses these, a node further on may still make something small of them.
+    rewriter.memo.update((("constant", value), constant) for value, constant in folded.items())
+    return folded
+
+
+def _constant_operands(node: Node, rewriter: Rewriter) -> tuple[Value, ...] | None:
+    operands = tuple(rewriter.memo.get(("constant", value), value) for value in node.inputs)
+    return operands if all(value.tensor is not None or value is ABSENT for value in operands) else None
+
+
+def _sharing_one_weight(node: Node) -> Sequence[Node]:
+    """The slices of a weight can replace it together, where each alone would add to the file."""
+    source = node.inputs[0]
+    if node.op not in ("Slice", "Gather") or len(source.uses) > _MOST_SLICES or source.nbytes < LARGE:
+        return [node]
+    readers = [reader for reader, _ in source.uses]
+    are_alike = all(r.op == node.op and r.inferred >= 0 and all(v.tensor for v in r.inputs) for r in readers)
+    return readers if are_alike else [node]
+
+
+def _fold(node: Node, operands: Sequence[Value], rewriter: Rewriter) -> list[Value]:
+    """A constant for each output, or for none."""
+    dtype, dims = node.output.dtype, static(node.output.shape)
+    bound = _loose_bound(node, operands) if dims is None else dims
+    if dtype is None or bound is None or not is_foldable(node, operands[0]):
+        return []
+    if rewriter.exact and not has_one_right_result(node):
+        return []
+    is_turn = node.op == "Transpose" and tuple(node.attrs.get("perm") or (1, 0)) == (1, 0)
+    if is_turn and operands[0].nbytes >= LARGE and (turned := rewriter.constants.transposed(operands[0])):
+        return [turned]
+    kernel = find_kernel(node.op, rewriter.opset, node.attrs, len(node.outputs))
+    read, produced = sum(value.nbytes for value in operands), byte_size(dtype, bound)
+    spent = rewriter.memo.get("bytes folded", 0) + produced
+    is_weights = produced <= read and all(value.tensor is not None or value is ABSENT for value in node.inputs)
+    may_wait = read + produced >= LARGE and is_defined_on_any_data(node)
+    if not (may_wait and is_weights):
+        if max(read + produced, spent) > MOST_FOLDED_BYTES:
+            return []
+        rewriter.memo["bytes folded"] = spent
+    if may_wait:
+        return [_deferred(node.outputs, index, kernel, operands, rewriter) for index in range(len(node.outputs))]
+    return _evaluate(node, kernel, operands, rewriter)
+
+
+def _deferred(outputs: list[Value], index: int, kernel: Kernel, operands: Sequence[Value], rewriter: Rewriter) -> Value:
+    dtype, dims = outputs[index].dtype, static(outputs[index].shape) or ()
+    assert dtype is not None
+    return rewriter.constants.computed(lambda *arrays: kernel(*arrays)[index], operands, dtype, dims)
+
+
+def _evaluate(node: Node, kernel: Kernel, operands: Sequence[Value], rewriter: Rewriter) -> list[Value]:
+    arrays = [None if value is ABSENT else _operand(value, node, rewriter) for value in operands]
+    try:
+        with np.errstate(all="ignore"):
+            results = kernel(*arrays) if is_defined_on(node, [a for a in arrays if a is not None]) else []
+    except Exception:  # the node would fail at run time too, if it is ever run
+        return []
+    pairs = list(zip(node.outputs, results, strict=False))
+    if len(pairs) < len(node.outputs) or any(not v.dtype or static(v.shape) not in (None, a.shape) for v, a in pairs):
+        return []
+    return [_result(array, value, rewriter) for value, array in pairs]
+
+
+def _operand(value: Value, node: Node, rewriter: Rewriter) -> Array:
+    """Runtimes do a chain of float16 arithmetic in float32, and round only at its end."""
+    if value.dtype != ir.DataType.FLOAT16 or node.op in ("Cast", "Range") or node.output.dtype != value.dtype:
+        return value.array()
+    return np.asarray(rewriter.memo.get(("unrounded", value), value.array()), np.float32)
+
+
+def _result(array: Array, output: Value, rewriter: Rewriter) -> Value:
+    if output.dtype != ir.DataType.FLOAT16 or array.dtype != np.float32:
+        return rewriter.constants.of_array(array, output.dtype)
+    with np.errstate(over="ignore"):
+        rounded = array.astype(np.float16)
+    if np.array_equal(rounded, array, equal_nan=True):
+        return rewriter.constants.of_array(rounded)
+    constant = rewriter.constants.of_tensor(ir.Tensor(rounded), shared=False)
+    rewriter.memo["unrounded", constant] = array
+    return constant
+
+
+def _loose_bound(node: Node, operands: Sequence[Value]) -> tuple[int, ...] | None:
+    """A shape that is no smaller than that of a result whose size depends on the data."""
+    if node.op == "NonZero" and (dims := static(operands[0].shape)):
+        return len(dims), *dims
+    if node.op == "Range" and None not in (scalars := [value.scalar() for value in operands]) and scalars[2]:
+        count = abs((scalars[1] - scalars[0]) / scalars[2])
+        return (math.ceil(count),) if math.isfinite(count) else None
+    return None

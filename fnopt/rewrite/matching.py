@@ -1,0 +1,134 @@
+"""Questions that rules of several families ask about values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.graph.inference.layout import slice_position, slice_ranges
+from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.graph.operators import FLOATS
+from fnopt.model.lists import value_key
+from fnopt.rewrite.rewriter import Rewriter
+
+FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+"""The types for which runtimes have the fused operators."""
+SWAP_HEADS = (0, 2, 1, 3)
+"""Between [batch, sequence, heads, size] and [batch, heads, sequence, size]."""
+
+_MOST_ELEMENTS_INSPECTED = 1 << 18
+_PRECISION = {ir.DataType.FLOAT16: 1e-3, ir.DataType.BFLOAT16: 8e-3, ir.DataType.DOUBLE: 1e-14}
+
+
+def both_orders(node: Node) -> Iterator[tuple[Value, Value]]:
+    """The two operands of a commutative node, either way round."""
+    first, second = node.inputs
+    yield first, second
+    yield second, first
+
+
+def with_constant(node: Node | None) -> tuple[Value, Value] | None:
+    """The other operand and the constant of `x op c`, or of `c op x` if the operator is Add or Mul."""
+    if node is None or len(node.inputs) != 2:
+        return None
+    first, second = node.inputs
+    if second.tensor is not None:
+        return first, second
+    return (second, first) if first.tensor is not None and node.op in ("Add", "Mul") else None
+
+
+def with_scalar(node: Node | None) -> tuple[Value, Any] | None:
+    """Like `with_constant`, for a constant of one element that leaves the other operand's shape as it is."""
+    pair = with_constant(node)
+    return None if pair is None or (scalar := scalar_beside(pair[1], pair[0])) is None else (pair[0], scalar)
+
+
+def scalar_beside(constant: Value, other: Value) -> Any:
+    """The one element of a constant that adds no axes to `other` when they are broadcast, or else None."""
+    return constant.scalar() if (constant.rank or 0) <= (other.rank or 0) else None
+
+
+def unscaled(value: Value) -> tuple[Value, float]:
+    """`x` and `c`, where `value` is `x * c`: looks through multiplications and divisions by scalars."""
+    factor = 1.0
+    while value.dtype in FLOATS and (node := value.only_from("Mul", "Div")) and (pair := with_scalar(node)):
+        if not pair[1] or not math.isfinite(pair[1]):
+            break
+        value, factor = pair[0], factor * pair[1] if node.op == "Mul" else factor / pair[1]
+    return value, factor
+
+
+def is_about(number: float, wanted: float, dtype: ir.DataType | None) -> bool:
+    """Whether `number` is `wanted`, but for rounding to `dtype`."""
+    return math.isclose(number, wanted, rel_tol=_PRECISION.get(dtype or ir.DataType.FLOAT, 4e-7))
+
+
+def uniform(value: Value, rewriter: Rewriter) -> Any:
+    """The element that fills a numeric constant, bit for bit, or else None."""
+    if value.tensor is None or value.dtype == ir.DataType.STRING:
+        return None
+    key = "uniform", value
+    if key not in rewriter.memo:
+        rewriter.memo[key] = None
+        if 0 < value.tensor.size <= _MOST_ELEMENTS_INSPECTED:
+            flat = np.ascontiguousarray(value.array()).reshape(-1)
+            if flat[1:].tobytes() == flat[:-1].tobytes():
+                rewriter.memo[key] = flat[0].item()
+    return rewriter.memo[key]
+
+
+class Part(NamedTuple):
+    whole: Value
+    axis: int
+    start: int
+    end: int
+
+
+def part_of(value: Value, rewriter: Rewriter) -> Part | None:
+    """Where `value` lies, if it is one fixed stretch of another value."""
+    node = value.made_by("Slice", "Split")
+    if node is None or (dims := node.inputs[0].shape) is None or value.shape is None:
+        return None
+    if node.op == "Split":
+        axis = node.attrs["axis"] % len(dims)
+        start = sum(part.shape[axis] for part in node.outputs[: node.outputs.index(value)] if part.shape)
+    else:
+        ranges = slice_ranges(node) or {}
+        cut = [axis for axis, (_, _, step) in ranges.items() if step != 1 or value.shape[axis] != dims[axis]]
+        if len(cut) != 1:
+            return None
+        (axis,) = cut
+        first, _, step = ranges[axis]
+        position = None if first is None or step != 1 else slice_position(rewriter.sizes, dims[axis], first)
+        if position is None:
+            return None
+        start = position
+    length = value.shape[axis]
+    if not (isinstance(start, int) and isinstance(length, int)):
+        return None
+    return Part(node.inputs[0], axis, start, start + length)
+
+
+def clip_bounds(node: Node | None) -> tuple[Any, Any] | None:
+    """The range that a Clip or Relu keeps. A bound that Clip leaves out is the type's largest finite value."""
+    if node is None or (dtype := node.inputs[0].dtype) is None:
+        return None
+    if node.op == "Relu":
+        return (0, dtype.max) if dtype.is_integer() else (0.0, math.inf)
+    low, high = (
+        np.array(node.attrs.get(name, default), dtype.numpy()).item()
+        if (given := node.operand(name)) is ABSENT
+        else given.scalar()
+        for name, default in (("min", dtype.min), ("max", dtype.max))
+    )
+    return (low, high) if low is not None and high is not None and low <= high else None
+
+
+def operation_key(node: Node) -> Hashable:
+    """Equal for nodes of one operator that do the same to the same inputs."""
+    outputs = tuple(value.name != "" for value in node.outputs)
+    return outputs, frozenset((name, value_key(value)) for name, value in node.attrs.items())

@@ -1,0 +1,190 @@
+"""The one path by which a graph changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from fnopt.graph.inference import Inference
+from fnopt.graph.nodes import ABSENT, UNLISTED, Graph, Node, Value
+from fnopt.kernels.signature import signature
+from fnopt.rewrite.budget import Budget
+from fnopt.rewrite.exactness import changes_kernels
+
+
+class OpsetTooOldError(Exception):
+    """A rule has found its pattern, but the operator to replace it with came in a later opset."""
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+
+
+class Rewriter:
+    """Rules build nodes here. These count only once the rule has returned a replacement and that is committed."""
+
+    def __init__(
+        self, inference: Inference, budget: Budget, changed: Callable[[Node], None], *, exact: bool = False
+    ) -> None:
+        """`changed` is told of each node that a rule may now apply to."""
+        unit = inference.unit
+        self.unit, self.opset, self.sizes, self.constants = unit, unit.opset, unit.sizes, unit.constants
+        self.exact = exact
+        """Whether the user asks for the same bits. A rule that changes them only on some nodes must leave those."""
+        self.memo: dict[Hashable, Any] = {}
+        """For rules that remember what they have seen. Its entries may be out of date."""
+        self.advice: dict[Node, str] = {}
+        """Notes for the user, by the node that each is about. Equal ones are counted, and given once."""
+        self.graph = unit.graph
+        """Where new nodes go."""
+        self.drafts: list[Node] = []
+        self._inference, self._budget, self._changed = inference, budget, changed
+
+    def has(self, op: str, dtype: ir.DataType | None = None) -> bool:
+        """Whether the model's opset has `op`, and for `dtype` if that is given."""
+        known = signature(op, self.opset)
+        return known is not None and (dtype is None or known.accepts(dtype))
+
+    def require(self, op: str) -> None:
+        """Give up the rule if the opset lacks `op`, so that the report can say where a later one would pay."""
+        if not self.has(op):
+            raise OpsetTooOldError(op)
+
+    def add(self, op: str, *inputs: Value, **parameters: Any) -> Value:
+        return self.add_node(op, inputs, 1, parameters).output
+
+    def add_node(self, op: str, inputs: Sequence[Value], output_count: int, parameters: Mapping[str, Any]) -> Node:
+        """Each parameter becomes an attribute or a constant input, as the opset spells it. None leaves one out."""
+        self.require(op)
+        known = signature(op, self.opset)
+        assert known is not None
+        operands, attrs = list(inputs), dict(known.defaults)
+        attributes, bodies = [], {}
+        for name, value in parameters.items():
+            if value is None or (name in known.defaults and repr(value) == repr(known.defaults[name])):
+                continue
+            if isinstance(value, Graph):
+                bodies[name] = [value]
+            elif name in known.attributes:
+                attributes.append(ir.Attr(name, known.attributes[name], value))
+                attrs[name] = attributes[-1].value
+            else:
+                index = known.inputs[name]
+                operands += [ABSENT] * (index + 1 - len(operands))
+                operands[index] = value if isinstance(value, Value) else self.constants.of_ints(value)
+        while operands and operands[-1] is ABSENT:
+            operands.pop()
+        # As early as it can be, since its result may stand in for values that came before the rule's own node.
+        sources = [*operands, *(value for (body,) in bodies.values() for value in body.outputs)]
+        position = max((value.producer.position for value in sources if value.producer), default=0)
+        node = Node(self.graph, known, operands, attrs, position)
+        node.attributes = attributes
+        node.adopt(bodies)
+        node.outputs = [Value(node) for _ in range(output_count)]
+        self.graph.nodes.append(node)
+        self.drafts.append(node)
+        self._inference.infer(node, learn=False)
+        return node
+
+    def like(self, node: Node, *inputs: Value, **changes: Any) -> Value:
+        """The operation of `node` on other inputs, with some parameters changed."""
+        return self.add_node(node.op, inputs, 1, node.attrs | changes).output
+
+    def branch(self, build: Callable[[], Value]) -> Graph:
+        """A subgraph with no inputs, whose one output is what `build` makes."""
+        outer = self.graph
+        body = self.graph = Graph(None, outer)
+        try:
+            body.result, body.output_count = Node(body, None, [build()], {}, 0), 1
+        finally:
+            self.graph = outer
+        return body
+
+    def lift(self, body: Graph) -> list[Value]:
+        """Move the nodes of a subgraph into the graph around it, and return its outputs."""
+        assert body.parent is not None
+        for node in body.sort():
+            node.graph, node.inferred, node.swept = body.parent, -1, UNLISTED
+            for inner in node.subgraphs():
+                inner.parent = body.parent
+            body.parent.nodes.append(node)
+            self._changed(node)
+        body.nodes = []
+        return body.outputs
+
+    def commit(self, root: Node | None, replacements: Mapping[Value, Value], *, must_shrink: bool = False) -> bool:
+        """Make each value's readers read its replacement, if the budget allows, and remove what is then dead."""
+        replacements = {old: new for old, new in replacements.items() if old.uses and old is not new}
+        if self.drafts:
+            self.drafts = self._needed_drafts(replacements)
+        is_sound = bool(replacements) and all(node.op and ("", node.op) not in self.unit.opaque for node in self.drafts)
+        if self.exact and any(changes_kernels(old, new) for old, new in replacements.items()):
+            is_sound = False
+        if not (is_sound and self._budget.admits(self.drafts, replacements, must_shrink)):
+            self.abandon()
+            return False
+        drafts, self.drafts = self.drafts, []
+        for old, new in replacements.items():
+            _inherit(old, new)
+        for node in drafts:
+            if root is not None and node.origin is None:
+                node.name, node.origin = root.name and f"{root.name}/{node.op}", root.origin
+            node.inferred = -1
+            self._changed(node)
+        for old, new in replacements.items():
+            self._redirect(old, new)
+        self.remove_dead([old.producer for old in replacements if old.producer])
+        return True
+
+    def abandon(self) -> None:
+        for node in self.drafts:
+            self._detach(node)
+        self.drafts = []
+
+    def remove_dead(self, candidates: list[Node]) -> None:
+        """Remove those of `candidates` that nothing needs, and then all that only they needed."""
+        while candidates:
+            node = candidates.pop()
+            if not node.alive or node in self.unit.control_nodes or any(value.uses for value in node.outputs):
+                continue
+            for value in self._detach(node):
+                if not value.uses:
+                    if value.producer:
+                        candidates.append(value.producer)
+                elif len(value.uses) == 1:  # many rules wait for a value to have only one reader
+                    self._changed(next(iter(value.uses))[0])
+
+    def _needed_drafts(self, replacements: Mapping[Value, Value]) -> list[Node]:
+        results = set(replacements.values())
+        for node in reversed(self.drafts):
+            if node.alive and not any(value.uses or value in results for value in node.outputs):
+                self._detach(node)
+        return [node for node in self.drafts if node.alive]
+
+    def _redirect(self, old: Value, new: Value) -> None:
+        uses, old.uses = old.uses, {}
+        new.uses.update(uses)
+        for reader, index in uses:
+            reader.inputs[index] = new
+            reader.inferred = -1
+            self._changed(reader)
+
+    def _detach(self, node: Node) -> list[Value]:
+        """Mark `node` dead, and return the values that it and its subgraphs read."""
+        node.alive, node.outputs = False, []  # with no cycle left, it is freed without the collector
+        read = node.inputs
+        for index, value in enumerate(read):
+            value.uses.pop((node, index), None)
+        if node.bodies:
+            inner = [inner for body in node.subgraphs() for inner in (*body.nodes, body.result) if inner.alive]
+            read = read + [value for inner_node in inner for value in self._detach(inner_node)]
+        return read
+
+
+def _inherit(old: Value, new: Value) -> None:
+    """A new value takes over the name and the notes of the one that it replaces, and so does its node."""
+    if new.name is None:
+        new.name, new.origin = old.name, old.origin
+        if new.producer and old.producer and new.producer.origin is None:
+            new.producer.name, new.producer.origin = old.producer.name, old.producer.origin
