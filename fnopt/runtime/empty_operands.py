@@ -24,6 +24,7 @@ _HAZARDS: dict[str, Hazard] = {
     "ConvInteger": lambda arguments: not arguments[1].size,
     "QLinearConv": lambda arguments: not arguments[3].size,
     "ConvTranspose": lambda arguments: not arguments[1].size or 0 in arguments[0].shape[1:],
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), lambda arguments: not arguments[0].size),
     "MatMulInteger": lambda arguments: 0 in arguments[0].shape[-1:],
     "QLinearMatMul": lambda arguments: 0 in arguments[0].shape[-1:],
 }

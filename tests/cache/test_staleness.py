@@ -251,7 +251,7 @@ def test_an_edit_to_fnopt_itself_is_a_miss(tmp_path):
     script, model = tmp_path / "site/script.py", write(tmp_path / "m.onnx")
     script.write_text(f"{JOB}\njob()")
     seen = python(script, model) + python(script, model)
-    edit(copy / "standard/rules/clips.py", b"Clip and Relu", b"Relu and Clip")
+    edit(copy / "passes/standard/rules/clips.py", b"Clip and Relu", b"Relu and Clip")
     assert seen + python(script, model) == ["False main", "True main", "False main"]
 
 
