@@ -5,6 +5,7 @@ from .cache.factory import set_cache_factory as set_cache_factory
 from .cache.interface import Cache as Cache
 from .context import Pass as Pass
 from .context import PassContext as PassContext
+from .context import QualityBudget as QualityBudget
 from .errors import AmbiguousPassError as AmbiguousPassError
 from .errors import CacheWarning as CacheWarning
 from .errors import CompileError as CompileError
@@ -36,6 +37,7 @@ from .jobs.pass_runner import PassRunner as PassRunner
 from .jobs.report import Report as Report
 from .jobs.result import Result as Result
 from .jobs.verify import verify_models as verify_models
+from .outcome import Quality as Quality
 from .outcome import Verification as Verification
 from .passes.adapters import ir_pass as ir_pass
 from .passes.adapters import proto_pass as proto_pass

@@ -4,18 +4,43 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fnopt.errors import UsageError
 
 if TYPE_CHECKING:
+    import numpy as np
     import onnx_ir as ir
 
+    from fnopt.outcome import Quality
     from fnopt.runtime.host import HostKernel
 
 JIT_LEVELS = (0, 1, 2)
+
+
+class QualityBudget(Protocol):
+    """How far a lossy pass may change the results, and the measure that the job will judge it by."""
+
+    ignore_padding: bool
+    """True if the user has promised that results at masked positions are never read."""
+    kinds: dict[str, str]
+    """`classes`, `features`, `values` or `custom`, for each output that is not ignored."""
+    floors: dict[str, float]
+    """The lowest mean score that is acceptable, for the same outputs."""
+
+    def scores(
+        self, feed: Mapping[str, Any], expected: Mapping[str, Any], actual: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        """Compare two models' outputs on one input. Each output gets a score, at most 1, for each row that counts."""
+
+    def score(self, model: ir.Model) -> Quality:
+        """Run `model` as one session on `context.samples`, and compare its outputs with the original's."""
+
+
+def ignore_progress(text: str, done: int = 0, total: int = 0) -> None:
+    """Show nothing. It is the default wherever a function is told of progress."""
 
 
 @dataclass
@@ -37,6 +62,14 @@ class PassContext:
     """Filled by the pass: how often each of its rewrites fired."""
     notes: list[str] = field(default_factory=list)
     """Filled by the pass: advice for the user."""
+    details: list[dict[str, str | float]] = field(default_factory=list)
+    """Filled by the pass: rows for the report, which `--explain` prints as a table."""
+    samples: Sequence[Mapping[str, np.ndarray]] = ()
+    """For a lossy pass, the user's real inputs that the job has not kept back. Each access reads one from its file."""
+    quality: QualityBudget | None = None
+    """For a lossy pass, the budget that its result must keep. It is None if there are no samples."""
+    progress: Callable[[str, int, int], None] = ignore_progress
+    """Call it with the present step, the work done and the total, to show them on a terminal."""
 
     def __post_init__(self) -> None:
         if self.jit_level not in JIT_LEVELS:

@@ -6,6 +6,31 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
+@dataclass(frozen=True)
+class OutputQuality:
+    """How well one output agrees with the original's."""
+
+    kind: str
+    floor: float
+    mean: float
+    """The mean score of all the rows that count. It is 1 for equal results."""
+    spread: float | None
+    """Half the width of the mean's 95% confidence interval. It is None if there was only one input."""
+
+
+@dataclass(frozen=True)
+class Quality:
+    """How well a model agrees with the original on some inputs."""
+
+    outputs: dict[str, OutputQuality]
+    inputs: int
+
+    @property
+    def holds(self) -> bool:
+        """True if every output's mean reaches its floor."""
+        return all(each.mean >= each.floor for each in self.outputs.values())
+
+
 @dataclass
 class Verification:
     outcome: Literal["verified", "mismatch", "not_verifiable"]
