@@ -28,7 +28,7 @@ class Job:
     def __init__(self, source: Loaded, request: Request) -> None:
         self._source, self._request, self._registry = source, request, request.registry
         self._control_rets = request.context().control_rets
-        self._pass_seconds = 0.0
+        self._pass_seconds, self._may_need_repair = 0.0, True
 
     def transform(self) -> tuple[ir.Model, Report]:
         """Prepare the model, and run the pass."""
@@ -106,7 +106,9 @@ class Job:
             return self._prepare(self._source.to_model(), changes, [])
 
     def _prepare(self, model: ir.Model, changes: Changes, notes: list[str]) -> ir.Model:
-        notes += repair_type_notes(model)
+        if self._may_need_repair:
+            notes += (repairs := repair_type_notes(model))
+            self._may_need_repair = bool(repairs)
         return prepare(model, changes, self._control_rets, notes)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -45,35 +45,36 @@ def compare(
         pair = Pair(reference, candidate, host_kernels, is_bitwise=tolerance.rtol is not None and tolerance.rtol < 1e-5)
     except CompileError as error:
         return Verification("not_verifiable", str(error))
-    with contextlib.ExitStack() as cleanup, np.errstate(all="ignore"):
-        deployment = cleanup.enter_context(contextlib.closing(Deployment(candidate, pair.candidate.plan.setting.seeds)))
-        try:
-            load_failure = _load_failure(deployment, lambda: reference, source)
-        except OSError as error:
-            return _without_temporary_folder(error)
-        can_run = deployment.refusal is None and deployment.why_not_run is None
-        judge = cleanup.enter_context(contextlib.closing(Judge(pair, tolerance, deployment if can_run else None)))
-        search = Search(pair, judge, promises)
-        try:
+    try:
+        with (
+            contextlib.closing(Deployment(candidate, pair.candidate.plan.setting.seeds)) as deployment,
+            contextlib.closing(Judge(pair, tolerance, deployment)) as judge,
+            np.errstate(all="ignore"),
+        ):
+            search = Search(pair, judge, promises)
             search.run(feeds)
-        except MismatchError as error:
-            return error.verification
-        if load_failure:  # It is reported last, as a difference in the results says more about the cause.
-            return Verification("mismatch", load_failure, judge.compared, session="refused")
-        return _verdict(judge, search, deployment, kind="given" if feeds else "generated")
+            # This comes last, as a difference in the results says more about the cause.
+            if load_failure := _load_failure(deployment, lambda: reference, source):
+                return Verification("mismatch", load_failure, judge.compared, session="refused")
+            return _verdict(judge, search, deployment, kind="given" if feeds else "generated")
+    except MismatchError as error:
+        return error.verification
+    except OSError as error:
+        return _without_temporary_folder(error)
 
 
 def check_loading(candidate: ir.Model, source: Source) -> Verification:
     """Verify a model that no pass has rewritten. Only the user's edits, or saving, could have broken it."""
-    with contextlib.closing(Deployment(candidate, {}, only_load=True)) as deployment:
-        try:
+    try:
+        with contextlib.closing(Deployment(candidate, {}, only_load=True)) as deployment:
             if load_failure := _load_failure(deployment, source):
                 return Verification("mismatch", load_failure, session="refused")
-        except OSError as error:
-            return _without_temporary_folder(error)
-        if doubt := _wrong_type(deployment):
-            return Verification("not_verifiable", doubt, session="refused")
-        return Verification("verified", "nothing was rewritten", session="refused" if deployment.refusal else "loaded")
+            if doubt := _wrong_type(deployment):
+                return Verification("not_verifiable", doubt, session="refused")
+            session: Literal["refused", "loaded"] = "refused" if deployment.refusal else "loaded"
+            return Verification("verified", "nothing was rewritten", session=session)
+    except OSError as error:
+        return _without_temporary_folder(error)
 
 
 def _load_failure(deployment: Deployment, *originals: Source) -> str | None:

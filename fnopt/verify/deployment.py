@@ -7,6 +7,7 @@ import functools
 import re
 import tempfile
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import onnx
@@ -28,7 +29,10 @@ _CUSTOM_OPERATOR = re.compile(r"error: (?!ai\.onnx|com\.microsoft)[^:\s]+:\S+ is
 
 class Deployment:
     def __init__(self, model: ir.Model, seeds: Mapping[str, int], *, only_load: bool = False) -> None:
-        """`seeds` has the seed for each node that draws random numbers, by the name of its output."""
+        """`seeds` has the seed for each node that draws random numbers, by the name of its output.
+
+        Raises OSError, here or when the model is first used, if the temporary folder cannot be written.
+        """
         self._packed = _seeded(pack(model), seeds) if seeds else pack(model)
         self._is_random, self._has_drawn = bool(seeds), False
         self._output_names = [value.name or "" for value in model.graph.outputs]
@@ -38,11 +42,19 @@ class Deployment:
             else None
         )
         """Why the model is only loaded, with zeros in place of its weights."""
+        self._folder = tempfile.TemporaryDirectory(prefix="fnopt-verify-", ignore_cleanup_errors=True)
+        # The model is written while the caller goes on, which takes no time from a caller that is bound by Python.
+        self._writer = ThreadPoolExecutor(1)
+        self._path = self._writer.submit(self._saved, Path(self._folder.name, "model.onnx"))
 
     @property
     def refusal(self) -> str | None:
-        """Why ONNX Runtime does not load the model. Raises OSError if the temporary folder cannot be written."""
+        """Why ONNX Runtime does not load the model."""
         return self._session.cause if isinstance(self._session, Failure) else None
+
+    @property
+    def can_run(self) -> bool:
+        return self.refusal is None and self.why_not_run is None
 
     @property
     def has_custom_operator(self) -> bool:
@@ -63,9 +75,8 @@ class Deployment:
     @functools.cached_property
     def _session(self) -> Session | Failure:
         # Where the system allows it, the files go at once: the session has copied or mapped what it needs.
-        self._folder = tempfile.TemporaryDirectory(prefix="fnopt-verify-", ignore_cleanup_errors=True)
         with self._folder:
-            path = self._saved(Path(self._folder.name, "model.onnx"))
+            path = self._path.result()
             try:
                 return Sessions(["cpu"], 2).open_file(path, leaves_weights_unread=self.why_not_run is not None)
             except Exception as error:
@@ -84,8 +95,9 @@ class Deployment:
         return path
 
     def close(self) -> None:
-        if vars(self).pop("_session", None) is not None:
-            self._folder.cleanup()
+        self._writer.shutdown()
+        vars(self).pop("_session", None)
+        self._folder.cleanup()
 
 
 def _seeded(packed: Packed, seeds: Mapping[str, int]) -> Packed:

@@ -44,8 +44,8 @@ class Round:
 
 
 class Judge:
-    def __init__(self, pair: Pair, tolerance: Tolerance, deployment: Deployment | None) -> None:
-        """`deployment` is the result as one session, if it can be run that way."""
+    def __init__(self, pair: Pair, tolerance: Tolerance, deployment: Deployment) -> None:
+        """`deployment` is the result as one session."""
         self._pair, self._tolerance, self._deployment = pair, tolerance, deployment
         self.compared = 0
         self.ran_as_session = False
@@ -67,7 +67,7 @@ class Judge:
             return current
         pair.shared.is_settled = True
         self.compared += 0 if on_detour else len(reference.live)
-        if self._deployment is None or on_detour:
+        if on_detour or not self._deployment.can_run:
             self._compare_stepwise(current, reference.live)
         elif self._needs_every_step():
             self._compare_stepwise(current, reference.live)
@@ -142,7 +142,6 @@ class Judge:
         return index in current.rounding.out_of_range
 
     def _session_doubts(self, current: Round) -> dict[int, Differences]:
-        assert self._deployment is not None
         doubts = {}
         for index in current.reference.live:
             actual, expected = self._deployment.run(current.feeds[index]), current.reference.results(index)

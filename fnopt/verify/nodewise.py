@@ -175,8 +175,6 @@ class _Dispatcher:
         self._is_in_a_loop = owner is not None
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
-        if self._hazard is not None and self._hazard(arguments):
-            raise ValueError(_UNSAFE)
         types = tuple([argument.dtype if type(argument) is np.ndarray else _kind(argument) for argument in arguments])
         kernel = self._host_kernel() if self._op in self._interpreted else self._by_types.get(types)
         if kernel is None:

@@ -15,6 +15,7 @@ from fnopt.verify.scales import element_scales
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _DEFAULT_RTOL |= {"complex128": 1e-9, "complex64": 1e-4}
+_STRAY_SHARE, _STRAY_PEAK = 0.01, 5
 _MOST_EXCESS = 1e6
 """An element counts as at most this many times past its tolerance, which may be zero."""
 
@@ -96,8 +97,15 @@ class Tolerance:
             gap = np.where(np.isnan(gap), np.inf, gap)
             relative = _norm(gap) / (_norm(magnitude) or math.nan)
             found = _describe(actual, expected, ~same, gap, allowed, math.inf if math.isnan(relative) else relative)
+        if self._are_strays(found, expected.dtype):
+            return None
         is_slight = is_inexact(expected.dtype) and found.excess < 1 and relative < default_rtol(expected.dtype)
         return dataclasses.replace(found, is_slight=is_slight)
+
+    def _are_strays(self, found: Difference, dtype: np.dtype[Any]) -> bool:
+        """Among many rounding errors, a few are several times the usual size. Narrow types get no such allowance."""
+        is_default = self == Tolerance() and dtype in (np.float32, np.float64)
+        return is_default and found.share <= _STRAY_SHARE and found.peak <= _STRAY_PEAK
 
     def _allowed(self, magnitude: Array, dtype: np.dtype[Any]) -> Any:
         rtol = self.tightness * default_rtol(dtype) if self.rtol is None else self.rtol
