@@ -35,18 +35,3 @@ POOLS = _family("AveragePool LpPool MaxPool")
 RANDOM = _family("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-
-NEWEST_RUNTIME_OPSET = 28
-LAST_RUNNABLE_OPSET = {
-    **dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), 21),
-    **dict.fromkeys(("Bernoulli", "Multinomial", "GlobalLpPool", "MaxRoiPool", "RoiAlign"), 21),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "ReduceLogSum", "ReduceLogSumExp"), 27),
-    **dict.fromkeys(("Optional", "OptionalGetElement", "OptionalHasElement"), 27),
-    "Swish": 24,
-}
-"""The last opset in which ONNX Runtime 1.32 has a kernel, for the operators that it has not kept up with."""
-LAST_RUNNABLE_OPSET_BY_TYPE = {
-    (op, ir.DataType.DOUBLE): 18
-    for op in _family("Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign ThresholdedRelu")
-}
-"""The same, where it has lost only one type of floats."""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from fnopt.model.load import ModelLike
-    from fnopt.runtime.sessions import Sessions
+    from fnopt.runtime.ort.sessions import Sessions
 
 
 class CompiledExecutable(Executable):
@@ -61,7 +61,7 @@ def compile(model: ModelLike, request: Request) -> CompiledExecutable:
 def _sessions(request: Request) -> Sessions | None:
     context = request.context()
     if context.jit_level:
-        from fnopt.runtime.sessions import Sessions  # level 0 does without ONNX Runtime
+        from fnopt.runtime.ort.sessions import Sessions  # level 0 does without ONNX Runtime
 
         return Sessions(context.devices, context.jit_level)
     if others := [device for device in context.devices if device not in ("cpu", "cpu:0")]:

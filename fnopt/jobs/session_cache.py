@@ -16,7 +16,7 @@ from fnopt.cache.store import Store
 from fnopt.errors import summary
 from fnopt.model.sources import SourceFile, Stored
 from fnopt.model.stream import Payload
-from fnopt.runtime.sessions import Session, Sessions
+from fnopt.runtime.ort.sessions import Session, Sessions
 
 if TYPE_CHECKING:
     from fnopt.runtime.fragments import Fragment

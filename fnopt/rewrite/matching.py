@@ -15,8 +15,6 @@ from fnopt.graph.operators import FLOATS
 from fnopt.model.lists import value_key
 from fnopt.rewrite.rewriter import Rewriter
 
-FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
-"""The types for which runtimes have the fused operators."""
 SWAP_HEADS = (0, 2, 1, 3)
 """Between [batch, sequence, heads, size] and [batch, heads, sequence, size]."""
 

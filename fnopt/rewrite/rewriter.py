@@ -11,7 +11,7 @@ from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, UNLISTED, Graph, Node, Value
 from fnopt.kernels.signature import signature
 from fnopt.rewrite.budget import Budget
-from fnopt.rewrite.exactness import changes_kernels
+from fnopt.runtime.ort.optimizer import changes_kernels
 
 
 class OpsetTooOldError(Exception):

@@ -14,7 +14,7 @@ from fnopt.model.extra_fields import declared_type
 from fnopt.model.lists import write_attribute
 from fnopt.model.weights import Array
 from fnopt.runtime.empty_rows import declared_sizes
-from fnopt.runtime.store import file_content
+from fnopt.runtime.weight_store import file_content
 
 
 class Fragment:

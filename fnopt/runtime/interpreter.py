@@ -20,16 +20,16 @@ from fnopt.kernels.signature import Signature, signature
 from fnopt.kernels.table import Kernel
 from fnopt.runtime.arguments import type_name
 from fnopt.runtime.control import CONTROL_FLOW, control_kernel
-from fnopt.runtime.float16_chains import in_single_precision
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.host_call import HostCalls
+from fnopt.runtime.ort.float16_chains import in_single_precision
 from fnopt.runtime.plan import Placement
 from fnopt.runtime.program import Program, Step
-from fnopt.runtime.store import WeightStore
+from fnopt.runtime.weight_store import WeightStore
 
 if TYPE_CHECKING:
-    from fnopt.runtime.sessions import Sessions
+    from fnopt.runtime.ort.sessions import Sessions
 
 
 @dataclass

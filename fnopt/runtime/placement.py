@@ -10,20 +10,16 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import CompileError
-from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.graph.operators import NEWEST_RUNTIME_OPSET
-from fnopt.kernels.signature import signature
 from fnopt.model.lists import attribute_key
-from fnopt.runtime.deviations import deviation
 from fnopt.runtime.fragments import Fragment, free_values
+from fnopt.runtime.ort import messages
+from fnopt.runtime.ort.deviations import deviation
+from fnopt.runtime.ort.support import NEWEST_OPSET, is_passable, is_too_new, runtime_opsets
 
 if TYPE_CHECKING:
-    from fnopt.runtime.sessions import Sessions
-
-PASSABLE_TYPES = {dtype for dtype in ir.DataType if 0 < dtype <= ir.DataType.UINT64}
-"""The element types that can be handed to a session and taken from it."""
+    from fnopt.runtime.ort.sessions import Sessions
 
 
 class Judge:
@@ -31,13 +27,15 @@ class Judge:
 
     def __init__(self, inference: Inference, sessions: Sessions) -> None:
         self._inference, self._unit, self._sessions = inference, inference.unit, sessions
-        self.opsets = runtime_opsets(self._unit)
+        self.opsets = runtime_opsets(self._unit.opset_imports)
         self._trials: dict[Hashable, str | list[str]] = {}
 
     def may_take_whole(self, graph: Graph) -> bool:
         """Whether it is worth trying, which saves a trial for each kind of node."""
-        is_passable = all(_is_passable(value) for value in (*graph.inputs, *graph.outputs) if value.dtype or value.type)
-        return is_passable and not any(map(self._standing_objection, graph.walk()))
+        has_passable_ends = all(
+            is_passable(value) for value in (*graph.inputs, *graph.outputs) if value.dtype or value.type
+        )
+        return has_passable_ends and not any(map(self._standing_objection, graph.walk()))
 
     def objection(self, node: Node) -> str | None:
         """Why ONNX Runtime should not get `node`. If it may, it also tells the types that inference could not."""
@@ -47,7 +45,7 @@ class Judge:
         if culprit := next((each for each in inner if self._standing_objection(each)), None):
             return f"{culprit.describe()} in its body is not for ONNX Runtime"
         inputs, outputs = free_values([node]), node.named_outputs
-        if stranger := next((value for value in inputs if not _is_passable(value)), None):
+        if stranger := next((value for value in inputs if not is_passable(value)), None):
             return f"its input {stranger.name!r} has a type that is unknown or cannot be handed to ONNX Runtime"
         outcome = self._trial(node, inputs, outputs)
         if isinstance(outcome, str):
@@ -55,15 +53,15 @@ class Judge:
         for value, name in zip(outputs, outcome, strict=True):
             if value.dtype is None and value.type is None:
                 self._record_type(value, name)
-        if stranger := next((value for value in outputs if not _is_passable(value)), None):
+        if stranger := next((value for value in outputs if not is_passable(value)), None):
             return f"its output {stranger.name!r} has a type that cannot be taken from ONNX Runtime"
         return None
 
     def _standing_objection(self, node: Node) -> str | None:
         if (node.domain, node.op_type) in self._unit.opaque:
             return "a host kernel is registered for it"
-        if is_too_new(node, self._unit):
-            return f"it is of opset {self._unit.opset}, and ONNX Runtime stops at {NEWEST_RUNTIME_OPSET}"
+        if is_too_new(node, self._unit.opset):
+            return f"it is of opset {self._unit.opset}, and ONNX Runtime stops at {NEWEST_OPSET}"
         return deviation(node)
 
     def _trial(self, node: Node, inputs: list[Value], outputs: list[Value]) -> str | list[str]:
@@ -81,7 +79,7 @@ class Judge:
             except CompileError:
                 raise
             except Exception as error:
-                self._trials[key] = _refusal(error)
+                self._trials[key] = messages.why_refused(error)
         return self._trials[key]
 
     def _record_type(self, value: Value, name: str) -> None:
@@ -91,16 +89,6 @@ class Judge:
             self._inference.record(value, ir.DataType(declared.type.tensor_type.elem_type), value.shape)
         else:
             value.type = declared.type
-
-
-def runtime_opsets(unit: WorkingGraph) -> dict[str, int]:
-    """An opset that ONNX Runtime takes, in which the nodes that are not too new mean what they do in the unit's."""
-    return dict(unit.opset_imports) | {"": min(unit.opset or NEWEST_RUNTIME_OPSET, NEWEST_RUNTIME_OPSET)}
-
-
-def is_too_new(node: Node, unit: WorkingGraph) -> bool:
-    known = None if node.domain else signature(node.op_type, unit.opset)
-    return known is not None and known.since > NEWEST_RUNTIME_OPSET
 
 
 def stages(objections: Mapping[Node, str | None]) -> list[tuple[list[Node], list[Node]]]:
@@ -117,19 +105,3 @@ def stages(objections: Mapping[Node, str | None]) -> list[tuple[list[Node], list
             rounds.append(([], []))
         rounds[number][not on_host].append(node)
     return rounds
-
-
-def _is_passable(value: Value) -> bool:
-    if value.type is None:
-        return value.dtype in PASSABLE_TYPES
-    inner = value.type
-    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        inner = getattr(inner, kind).elem_type
-    return kind == "map_type" or inner.tensor_type.elem_type in PASSABLE_TYPES
-
-
-def _refusal(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    if "NOT_IMPLEMENTED" in text or "not a registered function/op" in text or "No Op registered" in text:
-        return "ONNX Runtime has no kernel for it with these types"
-    return f"ONNX Runtime refuses it: {text[-200:]}"

@@ -14,13 +14,14 @@ from fnopt.model.memory import collection_paused
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.interface import Interface
 from fnopt.runtime.interpreter import Interpreter, Setting
-from fnopt.runtime.placement import PASSABLE_TYPES, Judge, stages
+from fnopt.runtime.ort.support import PASSABLE_TYPES
+from fnopt.runtime.placement import Judge, stages
 from fnopt.runtime.plan import Placement, Plan
 from fnopt.runtime.program import Step
 from fnopt.runtime.values import owned
 
 if TYPE_CHECKING:
-    from fnopt.runtime.sessions import Session, Sessions
+    from fnopt.runtime.ort.sessions import Session, Sessions
 
 
 class RefusedModelError(CompileError):

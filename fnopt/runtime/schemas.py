@@ -74,5 +74,5 @@ def type_constraints(domain: str, op_type: str, opset: int) -> TypeConstraints |
 @functools.cache
 def _runtime_schemas() -> list[Any]:
     """ONNX Runtime is imported only for a model that may have one of its operators."""
-    importlib.import_module("fnopt.runtime.sessions")  # first, as it turns the telemetry off
+    importlib.import_module("fnopt.runtime.ort.sessions")  # first, as it turns the telemetry off
     return list(importlib.import_module("onnxruntime.capi._pybind_state").get_all_operator_schema())

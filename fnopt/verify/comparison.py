@@ -13,6 +13,7 @@ from fnopt.errors import CompileError, listing
 from fnopt.graph.from_ir import Promises
 from fnopt.outcome import Verification
 from fnopt.runtime.host import HostKernel, Operator
+from fnopt.runtime.ort.messages import names_wrong_type
 from fnopt.verify import static_checks, wording
 from fnopt.verify.deployment import Deployment
 from fnopt.verify.inputs.ordinary import TOO_LARGE
@@ -90,7 +91,7 @@ def _load_failure(deployment: Deployment, *originals: Source) -> str | None:
 
 
 def _wrong_type(deployment: Deployment) -> str | None:
-    if "Type Error" in (deployment.refusal or "") and "is invalid" not in (deployment.refusal or ""):
+    if names_wrong_type(deployment.refusal or ""):
         return f"ONNX Runtime loads neither model, for a wrongly declared type: {deployment.refusal}"
     return None
 

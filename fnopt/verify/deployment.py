@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import re
 import tempfile
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,12 +18,11 @@ from fnopt.limits import MOST_SESSION_BYTES
 from fnopt.model.packing import pack
 from fnopt.model.save import Packed, save, save_without_weights
 from fnopt.model.walk import Parts
-from fnopt.runtime.sessions import Session, Sessions
+from fnopt.runtime.ort import messages
+from fnopt.runtime.ort.sessions import Session, Sessions
 from fnopt.verify.inputs.values import Feed
 from fnopt.verify.monitor import Failure
-from fnopt.verify.runs import Results, cause_of
-
-_CUSTOM_OPERATOR = re.compile(r"error: (?!ai\.onnx|com\.microsoft)[^:\s]+:\S+ is not a registered function")
+from fnopt.verify.runs import Results
 
 
 class Deployment:
@@ -59,7 +57,7 @@ class Deployment:
     @property
     def has_custom_operator(self) -> bool:
         """Whether the refusal is of an operator from a domain that ONNX Runtime does not know."""
-        return _CUSTOM_OPERATOR.search(self.refusal or "") is not None
+        return messages.names_custom_operator(self.refusal or "")
 
     def run(self, feed: Feed) -> Results:
         """Return the outputs. After the first run of a random model, only a failure means anything."""
@@ -69,7 +67,7 @@ class Deployment:
         try:
             outputs = self._session.run(None, {name: value for name, value in feed.items() if value is not None})
         except Exception as error:
-            return Failure(f"as one session of ONNX Runtime the result fails: {cause_of(error)}")
+            return Failure(f"as one session of ONNX Runtime the result fails: {messages.cause_of(error)}")
         return dict(zip(self._output_names, outputs, strict=True)) if is_comparable else {}
 
     @functools.cached_property
@@ -80,7 +78,7 @@ class Deployment:
             try:
                 return Sessions(["cpu"], 2).open_file(path, leaves_weights_unread=self.why_not_run is not None)
             except Exception as error:
-                return Failure(cause_of(error).rpartition(f"{path} failed:")[2].strip())
+                return Failure(messages.why_not_loaded(error, path))
 
     def _saved(self, path: Path) -> Path:
         if self.why_not_run is None:

@@ -17,17 +17,17 @@ import onnx_ir as ir
 
 from fnopt.errors import CompileError
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.graph.operators import LAST_RUNNABLE_OPSET, RANDOM
+from fnopt.graph.operators import RANDOM
 from fnopt.kernels.table import Kernel
 from fnopt.model.lists import attribute_key
 from fnopt.runtime.control import CONTROL_FLOW
-from fnopt.runtime.empty_operands import hazard_of
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host_call import HostCall
 from fnopt.runtime.interpreter import Interpreter, Setting
-from fnopt.runtime.placement import PASSABLE_TYPES, is_too_new, runtime_opsets
+from fnopt.runtime.ort.empty_operands import hazard_of
+from fnopt.runtime.ort.sessions import unchecked_run
+from fnopt.runtime.ort.support import LAST_RUNNABLE_OPSET, PASSABLE_TYPES, is_too_new, runtime_opsets
 from fnopt.runtime.program import Step
-from fnopt.runtime.sessions import unchecked_run
 from fnopt.verify.monitor import Monitor
 from fnopt.verify.noise import leaves_the_range
 
@@ -117,7 +117,7 @@ class Nodewise(Interpreter):
                 for value, argument in zip(inputs, arguments, strict=True):
                     value.dtype = _ELEMENT_TYPES.get(_kind(argument))
                 try:
-                    fragment = Fragment([node], inputs, node.outputs, runtime_opsets(self.unit))
+                    fragment = Fragment([node], inputs, node.outputs, runtime_opsets(self.unit.opset_imports))
                     opened.append((sessions.open(fragment, is_alone=False), fragment.input_names))
                 except Exception:
                     opened.append(None)
@@ -203,7 +203,7 @@ class _Dispatcher:
         wanted = tuple([value.name != "" for value in node.outputs])
         key = node.domain, node.op_type, unit.opset_imports.get(node.domain), settings, types, wanted
         if key not in kernels or self._draws:
-            kernels[key] = None if is_too_new(node, unit) else self._open(types, wanted)
+            kernels[key] = None if is_too_new(node, unit.opset) else self._open(types, wanted)
         return kernels[key]
 
     def _open(self, types: tuple[Any, ...], wanted: tuple[bool, ...]) -> Kernel | None:
@@ -212,7 +212,7 @@ class _Dispatcher:
         given = [value is not ABSENT for value in node.inputs]
         if not all(kind in _ELEMENT_TYPES for kind in itertools.compress(types, given)):
             return None  # sequences and the types that NumPy lacks are for the interpreter
-        opsets = runtime_opsets(self._planner.unit)
+        opsets = runtime_opsets(self._planner.unit.opset_imports)
         if node.op_type in RANDOM:  # at any opset it must be the same generator that draws
             opsets[""] = min(opsets[""], LAST_RUNNABLE_OPSET.get(node.op_type, opsets[""]))
         fragment = _alone(node, types, opsets)

@@ -14,7 +14,7 @@ from fnopt.graph.operators import COMPARISONS, VIEWS
 from fnopt.limits import MOST_FEED_BYTES
 from fnopt.model.weights import LARGE
 from fnopt.runtime.host import HostKernel, Operator
-from fnopt.runtime.sessions import Sessions
+from fnopt.runtime.ort.sessions import Sessions
 from fnopt.verify.nodewise import THREADS, Nodewise, NodewiseSetting, Shared
 from fnopt.verify.products import LargeProducts
 from fnopt.verify.runs import Runnable

@@ -13,8 +13,8 @@ import onnx_ir as ir
 from fnopt.graph.nodes import Node, Value
 from fnopt.model.transposing import is_transposed, row_major
 from fnopt.model.weights import Array
+from fnopt.runtime.ort.sessions import Session, Sessions
 from fnopt.runtime.program import Step
-from fnopt.runtime.sessions import Session, Sessions
 from fnopt.verify.monitor import Monitor
 
 _LARGE_WEIGHT = 1 << 20

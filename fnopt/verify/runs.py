@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +10,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fnopt.errors import summary
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.model.transposing import row_major
 from fnopt.model.weights import LARGE, borrow_array
+from fnopt.runtime.ort.messages import cause_of, is_unsupported
 from fnopt.runtime.program import Step
 from fnopt.runtime.values import constant_array, read_only
 from fnopt.verify.inputs.values import Feed
@@ -173,9 +172,7 @@ class Run:
     def _turn_to_the_interpreter(self, step: Step, errors: dict[int, Exception]) -> bool:
         """ONNX Runtime has kernels that refuse some attributes only when they run."""
         op = step.subject.op_type if isinstance(step.subject, Node) else ""
-        refused = len(errors) == len(self.live) and all(
-            re.search("not.(implemented|supported)|unsupported", str(e), re.IGNORECASE) for e in errors.values()
-        )
+        refused = len(errors) == len(self.live) and all(map(is_unsupported, errors.values()))
         shared = self._model.plan.setting.shared
         if not (self._model.is_reference and refused) or op in shared.interpreted or shared.is_settled:
             return False
@@ -187,8 +184,3 @@ def _caused_by(error: BaseException | None, kind: type[Any]) -> Any:
     while error is not None and not isinstance(error, kind):
         error = error.__cause__
     return error
-
-
-def cause_of(error: BaseException) -> str:
-    """Return the error's message without the C++ signatures that ONNX Runtime puts first."""
-    return summary(error).rpartition("Status Message: ")[2].rpartition("was false. ")[2][-300:]

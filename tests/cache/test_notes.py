@@ -9,7 +9,7 @@ import pytest
 
 import fnopt
 from fnopt.registry import registry_of
-from fnopt.runtime.sessions import Sessions
+from fnopt.runtime.ort.sessions import Sessions
 from tests.model.files import weighted, write
 from tests.support import cli, parse
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import fnopt
-from fnopt.runtime.sessions import Sessions
+from fnopt.runtime.ort.sessions import Sessions
 from tests.support import assert_close, metric, parse, run
 
 # ONNX Runtime folds the Cast, which leaves a large initializer in the branch.

@@ -8,7 +8,7 @@ import onnxruntime as ort
 import pytest
 
 import fnopt
-from fnopt.graph.operators import LAST_RUNNABLE_OPSET_BY_TYPE
+from fnopt.runtime.ort.support import LAST_RUNNABLE_OPSET_BY_TYPE
 from tests.edits.raising import check_against_the_schemas, raised
 from tests.support import assert_close, assert_same_results, no_pass, operators, parse, run, sample_feed, session
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import fnopt
 from fnopt.kernels.refusals import is_hint
-from fnopt.runtime.deviations import deviation
+from fnopt.runtime.ort.deviations import deviation
 from tests.kernels.derived_shapes import assert_claims_hold, inferred
 from tests.operator_samples import schemas
 from tests.support import assert_close, session

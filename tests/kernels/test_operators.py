@@ -12,7 +12,7 @@ from hypothesis import settings
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 import fnopt
-from fnopt.graph.operators import NEWEST_RUNTIME_OPSET
+from fnopt.runtime.ort.support import NEWEST_OPSET
 from tests.kernels.differential import (
     FAILS,
     NO_KERNEL,
@@ -73,7 +73,7 @@ def test_each_attribute_input_and_output_of_each_version_has_a_sample():
     for sample in SAMPLES:
         by_schema[sample.schema].append(sample)
     for schema in schemas():
-        if schema.since_version > NEWEST_RUNTIME_OPSET:
+        if schema.since_version > NEWEST_OPSET:
             continue
         # Where ONNX Runtime has a kernel, only the samples that it takes count.
         is_run = (schema.name, schema.since_version) in with_kernel

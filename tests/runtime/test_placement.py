@@ -8,8 +8,8 @@ import pytest
 import fnopt
 from fnopt.model.load import load
 from fnopt.runtime.interpreter import Setting
+from fnopt.runtime.ort.sessions import Sessions
 from fnopt.runtime.planner import plan
-from fnopt.runtime.sessions import Sessions
 from tests.model.files import weighted, write
 from tests.support import assert_close, no_pass, parse, run, sample_feed
 

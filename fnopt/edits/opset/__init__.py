@@ -15,10 +15,10 @@ from fnopt.errors import ModelError, UsageError
 from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS, WorkingGraph
 from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.kept import names_to_keep
-from fnopt.graph.operators import LAST_RUNNABLE_OPSET, LAST_RUNNABLE_OPSET_BY_TYPE, NEWEST_RUNTIME_OPSET
 from fnopt.graph.to_ir import to_ir
 from fnopt.model.extra_fields import STOWED, messages
 from fnopt.model.walk import Contents
+from fnopt.runtime.ort.support import LAST_RUNNABLE_OPSET, LAST_RUNNABLE_OPSET_BY_TYPE, NEWEST_OPSET
 
 
 def raise_opset(
@@ -48,7 +48,7 @@ def _runnable_opset(model: ir.Model, current: int, wanted: int, notes: list[str]
     operators = {node.op_type for node in Contents(model).nodes if not node.domain}
     limits = {op: LAST_RUNNABLE_OPSET[op] for op in sorted(operators & LAST_RUNNABLE_OPSET.keys())}
     limits |= _limits_by_type(model, operators)
-    limits["any model"] = NEWEST_RUNTIME_OPSET
+    limits["any model"] = NEWEST_OPSET
     culprit = min((op for op in limits if current <= limits[op] < wanted), key=limits.__getitem__, default=None)
     if culprit is None:
         return wanted

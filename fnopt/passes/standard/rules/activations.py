@@ -6,9 +6,7 @@ import math
 from collections.abc import Iterator
 
 from fnopt.graph.nodes import Node, Value
-from fnopt.graph.operators import LAST_RUNNABLE_OPSET
 from fnopt.rewrite.matching import (
-    FUSED_TYPES,
     both_orders,
     clip_bounds,
     is_about,
@@ -18,6 +16,7 @@ from fnopt.rewrite.matching import (
 )
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
+from fnopt.runtime.ort.support import FUSED_TYPES, LAST_RUNNABLE_OPSET
 
 _CUBIC = 0.044715
 

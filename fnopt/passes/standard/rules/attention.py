@@ -15,9 +15,10 @@ from fnopt.graph.nodes import Node, Value
 from fnopt.passes.standard.finiteness import is_finite, is_poisoned_with
 from fnopt.passes.standard.masks import attention_mask
 from fnopt.rewrite.building import repeated, reshaped, size_vector, transposed
-from fnopt.rewrite.matching import FUSED_TYPES, SWAP_HEADS, both_orders, unscaled
+from fnopt.rewrite.matching import SWAP_HEADS, both_orders, unscaled
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
+from fnopt.runtime.ort.support import FUSED_TYPES
 
 _SWAP_LAST = (0, 1, 3, 2)
 _UNPACK_HEADS = (2, 0, 3, 1, 4)

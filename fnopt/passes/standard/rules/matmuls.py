@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import onnx_ir as ir
 
 from fnopt.graph.dims import product, static
 from fnopt.graph.inference.layout import permutation
@@ -12,9 +11,8 @@ from fnopt.graph.operators import VIEWS
 from fnopt.rewrite.matching import both_orders
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
+from fnopt.runtime.ort.support import GEMM_TYPES
 
-_GEMM_TYPES = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
-"""Runtimes have MatMul for integers, but not Gemm."""
 _FIRST_WITH_OPTIONAL_BIAS = 11
 
 
@@ -66,4 +64,4 @@ def _suits_gemm(node: Node) -> bool:
     left, right = node.inputs[:2]
     # Runtimes look for a MatMul between quantizing nodes, and give a Gemm there stricter conditions.
     is_quantized = left.made_by("DequantizeLinear") or right.made_by("DequantizeLinear")
-    return left.rank == 2 and right.rank == 2 and left.dtype in _GEMM_TYPES and not is_quantized
+    return left.rank == 2 and right.rank == 2 and left.dtype in GEMM_TYPES and not is_quantized

@@ -8,9 +8,10 @@ import onnx_ir as ir
 from fnopt.graph.dims import static, with_rank
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.nodes import Node, Value
-from fnopt.rewrite.matching import FUSED_TYPES, with_constant, with_scalar
+from fnopt.rewrite.matching import with_constant, with_scalar
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
+from fnopt.runtime.ort.support import FUSED_TYPES
 
 
 @rule("Div", "Mul", stage=Stage.FUSE, rounds=True)

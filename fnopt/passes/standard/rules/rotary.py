@@ -11,9 +11,10 @@ from fnopt.graph.inference.layout import permutation, slice_ranges
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import FLOATS, UNARY, VIEWS
 from fnopt.rewrite.building import repeated, reshaped, size_vector, transposed
-from fnopt.rewrite.matching import FUSED_TYPES, SWAP_HEADS, both_orders, part_of, with_scalar
+from fnopt.rewrite.matching import SWAP_HEADS, both_orders, part_of, with_scalar
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
+from fnopt.runtime.ort.support import FUSED_TYPES
 
 _DEEPEST_SEARCH = 10
 

@@ -18,11 +18,10 @@ from fnopt.rewrite.exactness import has_one_right_result
 from fnopt.rewrite.matching import operation_key, with_constant
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
+from fnopt.runtime.ort.optimizer import LARGEST_MERGED_WEIGHT
 
-_LARGEST_WEIGHT = 2 << 20
-"""Merging saves the overhead of nodes and costs a copy. In ONNX Runtime, it is the slower way beyond this size."""
 _LEAST_DEPTH, _NARROW = 32, 256
-"""The copy also shows unless the product is deep enough to dwarf it, or the result is narrow."""
+"""Merging costs a copy, which shows unless the product is deep enough to dwarf it, or the result is narrow."""
 _MOST_READERS = 64
 
 
@@ -37,7 +36,9 @@ def merge_sibling_matmuls(node: Node, rewriter: Rewriter) -> dict[Value, Value] 
     weights = [other.inputs[1] for other in group]
     shapes = [static(weight.shape) or () for weight in weights]
     widths, depth = [dims[axis] for dims in shapes], shapes[0][1 - axis]
-    if sum(weight.nbytes for weight in weights) > _LARGEST_WEIGHT or (depth < _LEAST_DEPTH and sum(widths) > _NARROW):
+    if sum(weight.nbytes for weight in weights) > LARGEST_MERGED_WEIGHT or (
+        depth < _LEAST_DEPTH and sum(widths) > _NARROW
+    ):
         return None
     merged = _joined(weights, axis - 2, widths, rewriter)
     bias = ABSENT if node.input(2) is ABSENT else _joined([other.inputs[2] for other in group], -1, widths, rewriter)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.nodes import Node, Value
-from fnopt.rewrite.matching import FUSED_TYPES
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
+from fnopt.runtime.ort.support import FUSED_TYPES
 
 
 @rule("Div", "Sub", stage=Stage.FUSE, rounds=True)

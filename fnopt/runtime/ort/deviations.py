@@ -16,7 +16,7 @@ from fnopt.graph.nodes import ABSENT, Node
 from fnopt.graph.operators import FLOATS
 from fnopt.kernels import ml
 from fnopt.kernels.recurrent import ACTIVATIONS
-from fnopt.runtime.resize_limits import resize_failure, skips_an_axis
+from fnopt.runtime.ort.resize_limits import resize_failure, skips_an_axis
 
 _Type = ir.DataType
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
