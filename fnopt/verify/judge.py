@@ -83,9 +83,10 @@ class Judge:
         return current
 
     def _needs_every_step(self) -> bool:
-        """Tell whether one session would leave something unseen, or might loop for ever."""
+        """Tell whether one session would leave something unseen, or might crash or loop for ever."""
         settings = [model.plan.setting for model in (self._pair.reference, self._pair.candidate)]
-        is_hidden = any(
+        has_other_domains = any(node.domain for node in self._pair.candidate.plan.unit.graph.walk())
+        is_hidden = has_other_domains or any(
             each.control_nodes or each.seeds or each.host_kernels.keys() & _operators(each.model) for each in settings
         )
         return is_hidden or bool(self._pair.reference.watched or self.missing) or self._tolerance != Tolerance()
@@ -95,6 +96,8 @@ class Judge:
             return
         reference, self._has_run_stepwise = current.reference, True
         candidate = current.candidate = Run(self._pair.candidate, current.feeds, live).finish()
+        live = [index for index in live if index not in candidate.unsafe]
+        reference.live = [index for index in reference.live if index not in candidate.unsafe]
         for node in (*reference.missing, *candidate.missing):
             self.missing[f"{node.domain}.{node.op_type}".lstrip(".")] = None
         for index in candidate.live:

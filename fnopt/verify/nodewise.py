@@ -32,7 +32,6 @@ from fnopt.verify.monitor import Monitor
 from fnopt.verify.noise import leaves_the_range
 
 _HEAVY = {"Attention", "Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"}
-_UNSAFE = "ONNX Runtime cannot safely be given this empty operand"
 THREADS = min(os.cpu_count() or 1, 4)
 
 
@@ -41,6 +40,13 @@ class NoKernelError(Exception):
 
     def __init__(self, node: Node) -> None:
         self.node = node
+
+
+class UnsafeOperandError(Exception):
+    """ONNX Runtime might crash on this input, so neither model is compared on it."""
+
+    def __str__(self) -> str:
+        return "ONNX Runtime cannot safely be given this empty operand"
 
 
 @dataclass
@@ -111,8 +117,6 @@ class Nodewise(Interpreter):
         def kernel(*arguments: Any) -> Sequence[Any]:
             assert sessions is not None
             given = dict(zip(inputs, arguments, strict=True))
-            if hazard is not None and hazard([given.get(value) for value in node.inputs]):
-                raise ValueError(_UNSAFE)
             if not opened:
                 for value, argument in zip(inputs, arguments, strict=True):
                     value.dtype = _ELEMENT_TYPES.get(_kind(argument))
@@ -123,6 +127,8 @@ class Nodewise(Interpreter):
                     opened.append(None)
             if opened[0] is None:
                 results = on_host.kernel(*map(given.get, on_host.inputs))
+            elif hazard is not None and hazard([given.get(value) for value in node.inputs]):
+                raise UnsafeOperandError
             else:
                 results = opened[0][0].run(None, dict(zip(opened[0][1], arguments, strict=True)))
             self.setting.monitor.record.entered.update(node.subgraphs())
@@ -155,7 +161,6 @@ class _Dispatcher:
     __slots__ = (
         "_by_types",
         "_draws",
-        "_hazard",
         "_interpreted",
         "_is_in_a_loop",
         "_monitor",
@@ -167,7 +172,6 @@ class _Dispatcher:
     def __init__(self, planner: Nodewise, node: Node) -> None:
         self._planner, self._node, self._op, self._draws = planner, node, node.op_type, _draws(node)
         self._monitor, self._interpreted = planner.setting.monitor, planner.setting.shared.interpreted
-        self._hazard = hazard_of(node)
         self._by_types: dict[tuple[Any, ...], Kernel] = {}
         owner = node.graph.owner
         while owner is not None and owner.op_type == "If":
@@ -204,7 +208,16 @@ class _Dispatcher:
         key = node.domain, node.op_type, unit.opset_imports.get(node.domain), settings, types, wanted
         if key not in kernels or self._draws:
             kernels[key] = None if is_too_new(node, unit.opset) else self._open(types, wanted)
-        return kernels[key]
+        kernel, hazard = kernels[key], hazard_of(node)
+        if kernel is None or hazard is None:
+            return kernel
+
+        def guarded(*arguments: Any) -> Sequence[Any]:
+            if hazard(arguments):
+                raise UnsafeOperandError
+            return kernel(*arguments)
+
+        return guarded
 
     def _open(self, types: tuple[Any, ...], wanted: tuple[bool, ...]) -> Kernel | None:
         node, sessions = self._node, self._planner.setting.sessions

@@ -18,7 +18,7 @@ from fnopt.runtime.program import Step
 from fnopt.runtime.values import constant_array, read_only
 from fnopt.verify.inputs.values import Feed
 from fnopt.verify.monitor import Failure, Record
-from fnopt.verify.nodewise import Nodewise, NoKernelError
+from fnopt.verify.nodewise import Nodewise, NoKernelError, UnsafeOperandError
 from fnopt.verify.noise import Noise
 from fnopt.verify.products import LargeProducts
 from fnopt.verify.work import Work
@@ -66,6 +66,8 @@ class Run:
         self._count, self.live = len(feeds), list(live)
         """The feeds that have not failed."""
         self.failures: dict[int, str] = {}
+        self.unsafe: set[int] = set()
+        """The failed feeds that were only kept from ONNX Runtime, as it might crash on them."""
         self.missing: dict[Node, None] = {}
         """The nodes that have no kernel."""
         self.records = [Record() for _ in feeds]
@@ -157,6 +159,7 @@ class Run:
             return
         for index, failure in errors.items():
             self.live.remove(index)
+            self.unsafe.update([index] if _caused_by(failure, UnsafeOperandError) else [])
             rows[index] = (UNKNOWN,) * len(step.outputs)
             self.failures[index] = f"{step.describe()} failed: {cause_of(failure)}"
         for place, value in enumerate(step.outputs):

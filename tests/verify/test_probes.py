@@ -72,6 +72,11 @@ def test_no_probe_makes_the_runtime_crash_or_read_stale_memory(text, tmp_path):
     assert cli("verify", path, path, "--strict", timeout=60).returncode == 0
 
 
+def test_an_input_that_is_unsafe_for_the_result_alone_is_no_mismatch():
+    text = "(float[N,3] x) => (float[N,3] y) { y = @ }"
+    assert verdict_on_change(text, "Gelu(x)", "com.microsoft.Gelu(x)", opset=20).outcome == "verified"
+
+
 def test_a_search_operator_is_verified_whole(tmp_path):
     onnx.save(greedy_search(), path := tmp_path / "model.onnx")
     assert cli("optimize", path, "-o", tmp_path / "out.onnx", "--strict").returncode == 0
