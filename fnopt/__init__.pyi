@@ -37,10 +37,13 @@ from .jobs.pass_runner import PassRunner as PassRunner
 from .jobs.report import Report as Report
 from .jobs.result import Result as Result
 from .jobs.verify import verify_models as verify_models
+from .options import check_options as check_options
+from .options import parse_options as parse_options
 from .outcome import Quality as Quality
 from .outcome import Verification as Verification
 from .passes.adapters import ir_pass as ir_pass
 from .passes.adapters import proto_pass as proto_pass
+from .passes.sequence import PassSequence as PassSequence
 from .registry import PassRegistry as PassRegistry
 from .registry import global_registry as global_registry
 from .runtime.executable import Executable as Executable

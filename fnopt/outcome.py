@@ -43,6 +43,8 @@ class Verification:
     """In that tensor, if only its numbers differ."""
     inputs_path: str | None = None
     """An .npz file with the inputs on which it differs."""
+    stage: str | None = None
+    """In a sequence of passes, the first stage after which the results differ."""
     rules: list[str] = field(default_factory=list)
     """The rules of the pass without which it does not differ."""
     seconds: float = 0

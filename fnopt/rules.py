@@ -42,5 +42,8 @@ class RulePass:
     def __init__(self, name: str, *rules: Rule) -> None:
         self.name, self._rules = name, guarded(rules)
 
+    def rule_names(self) -> list[str]:
+        return [rule.name for rule in self._rules]
+
     def run(self, model: ir.Model, context: PassContext) -> None:
         apply_rules(model, context, self._rules)

@@ -23,7 +23,7 @@ from fnopt.text import printable, table
     multiple=True,
     metavar="NAMES",
     callback=parsing.parse_names,
-    help="The passes to try.  [default: all that are installed]",
+    help="The passes to try. A+B is a sequence.  [default: all that are installed]",
 )
 @click.option(
     "--option",

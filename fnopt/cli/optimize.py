@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ def command(
     sources: tuple[str, ...],
     target: str | None,
     outputs: list[str],
-    pass_name: str | None,
+    passes: Sequence[str],
     options: dict[str, Any],
     skip: list[str],
     keep_functions: bool,
@@ -95,7 +96,7 @@ def command(
     options |= {key: value for key, value in (("skip", skip), ("keep_functions", keep_functions)) if value}
     is_batch = len(sources) > 1 or Path(sources[0]).is_dir() or dask is not None
     with reporting_errors(as_json=as_json) as output, shared.metrics_export(keywords):
-        shared.choose_pass(pass_name)
+        shared.choose_pass(passes)
         keywords |= {"outputs": outputs or None, "options": options, "feeds": shared.read_feeds(inputs)}
         if is_batch:
             from fnopt.cli.batch import optimize_all

@@ -54,13 +54,19 @@ setting_options = click.option(
     "--option",
     "options",
     multiple=True,
-    metavar="KEY=VALUE",
+    metavar="[PASS.]KEY=VALUE",
     callback=parsing.parse_options,
-    help="Set an option of the pass.",
+    help="Set an option of the pass. In a sequence, name the pass.",
 )
 
 choosing_the_pass = _all_of(
-    click.option("--pass", "pass_name", metavar="NAME", help="The pass to run.  [default: $FNOPT_PASS, or standard]"),
+    click.option(
+        "--pass",
+        "passes",
+        multiple=True,
+        metavar="NAMES",
+        help="The pass to run, or several to run in turn, as in standard,mine.  [default: $FNOPT_PASS, or standard]",
+    ),
     setting_options,
 )
 
@@ -123,9 +129,9 @@ def metrics_export(keywords: dict[str, Any]) -> contextlib.AbstractContextManage
     return fnopt.export_metrics(**endpoint, file=file, push_gateway=gateway)
 
 
-def choose_pass(name: str | None) -> None:
-    if name is not None:
-        fnopt.global_registry().load(name)
+def choose_pass(names: Sequence[str]) -> None:
+    if names:
+        fnopt.global_registry().load(",".join(names))
 
 
 def read_feeds(paths: Sequence[Path]) -> Sequence[dict[str, Any]]:

@@ -43,7 +43,7 @@ def command(
     model: Path,
     inputs: Sequence[str],
     output: Path | None,
-    pass_name: str | None,
+    passes: Sequence[str],
     placement: bool,
     profile: bool,
     trace: Path | None,
@@ -55,7 +55,7 @@ def command(
     from fnopt.jobs import run_files
 
     with reporting_errors(as_json=as_json), options.metrics_export(keywords), Progress("Compiling", wanted=not quiet):
-        options.choose_pass(pass_name)
+        options.choose_pass(passes)
         for path in filter(None, (output, trace)):
             if path.exists() and model.exists() and path.samefile(model):
                 raise fnopt.UsageError(f"{path} is the model, and would be replaced")

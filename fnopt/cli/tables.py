@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -56,7 +57,13 @@ def verdict(verification: Verification | None) -> str:
 
 
 def explanation(report: Report) -> Iterator[str]:
-    """Which rules fired, and what is left."""
+    """Yield the tables of `--explain`: the stages, the pass's details, the rules and the operators that are left."""
+    if len(report.stages) > 1:
+        stages = [(each.name, f"{each.seconds:.2f} s", each.nodes_before, each.nodes_after) for each in report.stages]
+        yield from (*table([("Stage", "time", "nodes before", "after"), *stages]), "")
+    for columns, rows in itertools.groupby(report.details, key=tuple):
+        cells = [[f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row.values()] for row in rows]
+        yield from (*table([columns, *cells]), "")
     hits = sorted(report.rule_hits.items(), key=lambda hit: -hit[1])
     yield from table([("Rule", "fired"), *hits]) if hits else ["No rule fired."]
     yield ""

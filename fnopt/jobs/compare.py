@@ -22,7 +22,6 @@ from fnopt.jobs.optimize import optimize
 from fnopt.jobs.request import Feeds, feed_list
 from fnopt.jobs.run_files import accepted_feed
 from fnopt.jobs.verify import verify_models
-from fnopt.registry import registry_of
 
 _LEAST_RUNS, _LEAST_SECONDS = 5, 0.5
 
@@ -58,11 +57,12 @@ def compare_passes(
     """
     installed = [each.name for each in plugins.installed(plugins.PASS_GROUP)]
     chosen = list(dict.fromkeys([plugins.NO_PASS, *(names(passes) or installed)]))
-    for name in chosen[1:]:
-        if name not in installed:
-            plugins.find_pass(name)
-    if strangers := [name for name in options or () if name not in chosen]:
-        raise UsageError(f"there are options for {listing(strangers)}, and the passes are {listing(chosen[1:])}")
+    stages = dict.fromkeys(stage for name in chosen[1:] for stage in name.split("+"))
+    for stage in stages:
+        if stage not in installed:
+            plugins.find_pass(stage)
+    if strangers := [name for name in options or () if name not in stages]:
+        raise UsageError(f"there are options for {listing(strangers)}, and the passes are {listing(stages)}")
     given = feed_list(feeds)
     with tempfile.TemporaryDirectory(prefix="fnopt-compare-") as scratch, Workers(1) as judge:
         original, folder = Path(scratch, "original.onnx"), Path(scratch, "candidate")
@@ -76,7 +76,11 @@ def compare_passes(
                 trials[0] = _apart(judge, _timed, trials[0], original, feed)
             else:
                 target = folder / "model.onnx"
-                own = (options or {}).get(name, {})
+                own = {
+                    f"{stage}.{key}": value
+                    for stage in name.split("+")
+                    for key, value in (options or {}).get(stage, {}).items()
+                }
                 with Workers(1, seconds_per_task=timeout) as alone:
                     trial = _apart(alone, _optimized, Trial(name), model, target, input_shapes, own)
                 if trial.nodes is not None:
@@ -103,8 +107,8 @@ def _optimized(
     input_shapes: Mapping[str, InputShape] | None,
     options: Mapping[str, Any],
 ) -> Trial:
-    registry = registry_of(trial.pass_name)
-    result = optimize(source, registry=registry, input_shapes=input_shapes, options=options, verify=False, cache=False)
+    passes = trial.pass_name.split("+")
+    result = optimize(source, passes=passes, input_shapes=input_shapes, options=options, verify=False, cache=False)
     trial.bytes = result.save(target).bytes
     trial.seconds, trial.nodes = result.report.seconds, result.report.after.nodes
     return trial
@@ -123,7 +127,7 @@ def _judged(
 
 def _feed(original: Path, given: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
     try:
-        executable = compile(original, registry=registry_of(plugins.NO_PASS), verify=False, cache=False)
+        executable = compile(original, passes=(), verify=False, cache=False)
         if not given:
             return accepted_feed(executable)
         executable.run(None, given[0])
@@ -139,7 +143,7 @@ def _timed(trial: Trial, path: Path, feed: Mapping[str, Any] | None) -> Trial:
     if feed is None:
         return trial
     try:
-        executable = compile(path, registry=registry_of(plugins.NO_PASS), verify=False, cache=False)
+        executable = compile(path, passes=(), verify=False, cache=False)
         end = time.perf_counter() + _LEAST_SECONDS
         while (start := time.perf_counter()) < end or len(samples) < _LEAST_RUNS:
             executable.run(None, feed)

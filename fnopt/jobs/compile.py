@@ -83,7 +83,7 @@ def _planned(
 
 def _through_the_cache(job: CachedOptimization, request: Request) -> CompiledExecutable:
     """Every session has an entry. A model that is one session has a second, which leads there without planning."""
-    from fnopt.jobs.session_cache import CachedSessions
+    from fnopt.cache.sessions import CachedSessions
 
     start, context = time.perf_counter(), request.context()
     sessions, key = CachedSessions(context.devices, context.jit_level, job.store), job.keys.executable(job.key)

@@ -9,7 +9,7 @@ from typing import Literal
 from fnopt import plugins
 from fnopt.errors import PluginError
 from fnopt.registry import default_pass_name, global_registry
-from fnopt.runtime.host import host_kernels_of
+from fnopt.runtime.host_plugins import host_kernels_of
 
 
 @dataclass
@@ -27,9 +27,10 @@ class Plugin:
 
 def installed_plugins() -> list[Plugin]:
     """The passes and then the extensions. Each is loaded to see if it works, unless it is switched off."""
-    chosen, active = global_registry().pass_name or default_pass_name(), plugins.extensions()
+    chosen = [name.strip() for name in (global_registry().pass_name or default_pass_name()).split(",")]
+    active = plugins.extensions()
     return [
-        *(_examined("pass", each, each.name == chosen) for each in plugins.installed(plugins.PASS_GROUP)),
+        *(_examined("pass", each, each.name in chosen) for each in plugins.installed(plugins.PASS_GROUP)),
         *(_examined("extension", each, each in active) for each in plugins.installed(plugins.EXTENSION_GROUP)),
     ]
 

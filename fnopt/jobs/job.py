@@ -3,66 +3,73 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
+import numbers
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
 from fnopt import metrics, notices
-from fnopt.context import PassContext, names
 from fnopt.edits.changes import Changes
 from fnopt.edits.prepare import prepare
-from fnopt.errors import Error, ModelError, PassError, PassSkippedWarning, UsageError, listing
-from fnopt.jobs.report import Census, Report
+from fnopt.errors import Error, ModelError, PassError, PassSkippedWarning, UsageError, VerificationError, listing
+from fnopt.jobs.blame import Blame
+from fnopt.jobs.report import Census, Report, StageReport
 from fnopt.jobs.request import Request
-from fnopt.jobs.verify import Verifier, rules_to_blame
+from fnopt.jobs.verify import Verifier
 from fnopt.model.load import Loaded
 from fnopt.model.memory import collection_paused
 from fnopt.outcome import Verification
-from fnopt.registry import DEFAULT_PASS, missing_control_nodes
+from fnopt.passes.sequence import StageResult
 from fnopt.runtime.type_notes import repair_type_notes
+from fnopt.stage import missing_control_nodes
 from fnopt.verify.static_checks import lost_metadata, sound_skeleton
 
 
 class Job:
     def __init__(self, source: Loaded, request: Request) -> None:
-        self._source, self._request, self._registry = source, request, request.registry
+        self._source, self._request, self._sequence = source, request, request.registry.sequence
         self._control_rets = request.context().control_rets
         self._pass_seconds, self._may_need_repair = 0.0, True
+        self._stages_done = 0
 
     def transform(self) -> tuple[ir.Model, Report]:
         """Prepare the model, and run the pass."""
         model, report = self._start()
         context, start = self._request.context(), time.perf_counter()
         try:
-            model = self._registry.run(model, context)
+            for result in self._sequence.run_stages(model, context):
+                model = result.model
+                _record(result, report)
+                self._stages_done += 1
         finally:
-            report.pass_seconds = self._pass_seconds = time.perf_counter() - start
-        if report.pass_name not in (None, DEFAULT_PASS):  # whose rewriter cannot build such a graph
-            _require_sound(model, report.pass_name)
-        report.after = Census.of(model)
-        report.rule_hits = {str(rule): int(count) for rule, count in context.rule_hits.items()}
+            self._pass_seconds = time.perf_counter() - start
+        if not self._sequence.stages:
+            report.after = Census.of(model)
+        report.pass_seconds = sum(stage.seconds for stage in report.stages)
+        report.rule_hits = _plain_counts(context.rule_hits)
         report.notes += map(str, context.notes)
+        report.details = [{str(key): _plain_cell(cell) for key, cell in row.items()} for row in context.details]
         report.control_rets = list(context.control_rets)
         report.control_rets_updated = report.control_rets != self._control_rets
-        if name := report.pass_name:
-            metrics.NODES_BEFORE.add(report.before.nodes, name)
-            metrics.NODES_AFTER.add(report.after.nodes, name)
-            for rule, count in report.rule_hits.items():
-                metrics.RULE_HITS.add(max(count, 0), name, rule)
         return model, report
 
     def go_on_without_the_pass(self, failure: Error) -> tuple[ir.Model, Report]:
+        """Return the prepared model in place of the result of a pass that has failed, and warn of that."""
         model, report = self._start()
         report.after, report.pass_seconds, report.pass_error = Census.of(model), self._pass_seconds, str(failure)
         report.verification = self.verify(model, report)
-        metrics.PASS_FALLBACKS.add(1, str(report.pass_name))
+        stages = self._sequence.stages
+        blamed = failure.verification.stage if isinstance(failure, VerificationError) else None
+        metrics.PASS_FALLBACKS.add(1, blamed or stages[min(self._stages_done, len(stages) - 1)].name)
         cause = str(failure).removeprefix(f"{report.source}: ")
         notices.warn(PassSkippedWarning(f"{report.source} is not optimized: {cause}"), stacklevel=5)
         return model, report
 
     def verify(self, model: ir.Model, report: Report) -> Verification | None:
-        """Raises VerificationError for a failure."""
+        """Compare the result with the prepared source, and raise VerificationError if it fails."""
         request = self._request
         if request.checks is None:
             return None
@@ -78,15 +85,15 @@ class Job:
         if verification.outcome == "mismatch" and verification.session == "refused" and request.changes.exact_opset:
             verification.outcome = "not_verifiable"  # The user asked for this opset, whether the runtime has it or not.
 
-        def is_right_without(rules: Sequence[str]) -> bool:
-            try:
-                mended = self._registry.run(self._prepared(request.changes), _skipping(request.context(), rules))
-            except Error:
-                return False
-            return verifier.compare(reference, mended, verification.feed).outcome != "mismatch"
+        def is_wrong(candidate: ir.Model) -> bool:
+            if lost_metadata(candidate, reference):
+                return True
+            return verifier.compare(reference, candidate, verification.feed).outcome == "mismatch"
 
-        if verification.outcome == "mismatch" and has_run and report.pass_name == DEFAULT_PASS:
-            verification.rules = rules_to_blame(list(report.rule_hits), is_right_without)
+        if verification.outcome == "mismatch" and has_run:
+            prepared = functools.partial(self._prepared, request.changes)
+            if request.changes.opset is None or not is_wrong(prepared()):  # or else the new opset is at fault
+                Blame(self._sequence, prepared, request.context, is_wrong).assign(verification, report.stages)
         return verifier.conclude(verification, self._source.label)
 
     def _start(self) -> tuple[ir.Model, Report]:
@@ -98,7 +105,7 @@ class Job:
                 known = listing(node.name for node in model.graph if node.name)
                 raise UsageError(f"the model has no node {listing(missing)} to keep; its nodes are {known}")
             size = sum(file.size for file in source.files) if source.file else None
-            report = Report(source.label, size, self._registry.pass_name, census, census, [*self._control_rets])
+            report = Report(source.label, size, self._request.registry.pass_name, census, census, [*self._control_rets])
             return self._prepare(model, self._request.changes, report.notes), report
 
     def _prepared(self, changes: Changes) -> ir.Model:
@@ -112,14 +119,29 @@ class Job:
         return prepare(model, changes, self._control_rets, notes)
 
 
-def _require_sound(model: ir.Model, pass_name: str | None) -> None:
-    try:
-        with collection_paused():
-            sound_skeleton(model)
-    except ModelError as error:
-        raise PassError(f"the pass {pass_name!r} left a graph that is not well formed: {error}") from error
+def _record(result: StageResult, report: Report) -> None:
+    """Check the model that a stage has left, and add the stage to the report and the metrics."""
+    name, before = result.stage.name, report.after.nodes
+    if not result.stage.is_made_of_rules:  # the rule engine cannot build a malformed graph
+        try:
+            with collection_paused():
+                sound_skeleton(result.model)
+        except ModelError as error:
+            raise PassError(f"the pass {name!r} left a graph that is not well formed: {error}") from error
+    report.after, hits = Census.of(result.model), _plain_counts(result.rule_hits)
+    report.stages.append(StageReport(name, result.seconds, before, report.after.nodes, hits))
+    metrics.NODES_BEFORE.add(before, name)
+    metrics.NODES_AFTER.add(report.after.nodes, name)
+    for rule, count in hits.items():
+        metrics.RULE_HITS.add(max(count, 0), name, rule)
 
 
-def _skipping(context: PassContext, rules: Sequence[str]) -> PassContext:
-    context.options = {**context.options, "skip": [*names(context.options.get("skip", ())), *rules]}
-    return context
+def _plain_counts(hits: Mapping[str, int]) -> dict[str, int]:
+    return {str(rule): int(count) for rule, count in hits.items()}
+
+
+def _plain_cell(cell: object) -> str | float:
+    """Convert a value that a pass has reported, such as a NumPy number, to a type that JSON has."""
+    if isinstance(cell, numbers.Integral):
+        return int(cell)
+    return float(cell) if isinstance(cell, numbers.Real) and math.isfinite(cell) else str(cell)

@@ -11,9 +11,9 @@ from fnopt.cache import graphs
 from fnopt.cache.code import UnknownIdentityError
 from fnopt.cache.content import Content
 from fnopt.cache.entries import Draft
+from fnopt.cache.job_keys import JobKeys
 from fnopt.cache.store import Store
 from fnopt.errors import PassError, VerificationError
-from fnopt.jobs.cache_keys import Keys
 from fnopt.jobs.report import Report
 from fnopt.jobs.request import Request, with_keywords_of
 from fnopt.jobs.result import Result
@@ -43,7 +43,7 @@ def optimization(model: ModelLike, request: Request) -> Optimization:
     try:
         with collection_paused():
             if store := Store.of(request.cache, notes):
-                keys = Keys(request)
+                keys = request.job_keys()
                 if content := Content.of(model):
                     return CachedOptimization(model, request, start, notes, store, keys, content)
                 notes.append("the model's files could not be read to make a key")
@@ -107,7 +107,7 @@ class CachedOptimization(Optimization):
         start: float,
         cache_notes: list[str],
         store: Store,
-        keys: Keys,
+        keys: JobKeys,
         content: Content,
     ) -> None:
         super().__init__(model, request, start, cache_notes)

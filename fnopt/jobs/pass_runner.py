@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from fnopt.context import Pass, PassContext
+from fnopt.context import PassContext
 from fnopt.errors import UsageError
 from fnopt.graph.listing import model_lines, unified_diff
 from fnopt.jobs.optimize import optimize
 from fnopt.model import textual
 from fnopt.model.load import ModelLike, load
-from fnopt.registry import registry_of
+from fnopt.registry import PassChoice
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -46,7 +46,7 @@ class PassRunner:
 
     def run(
         self,
-        name: str | Pass,
+        name: PassChoice,
         model: ModelLike,
         *,
         options: Mapping[str, Any] | None = None,
@@ -57,7 +57,7 @@ class PassRunner:
 
     def result(
         self,
-        name: str | Pass,
+        name: PassChoice,
         model: ModelLike,
         *,
         options: Mapping[str, Any] | None = None,
@@ -66,7 +66,7 @@ class PassRunner:
         """Like `run`, with the report and the means to save."""
         return optimize(
             model,
-            registry=registry_of(name),
+            passes=name,
             devices=self.devices,
             jit_level=self._jit_level,
             options=options,

@@ -32,6 +32,17 @@ class Census:
         return cls(counts.total(), dict(counts.most_common()), model.opset_imports.get(""))
 
 
+@dataclass(frozen=True)
+class StageReport:
+    """What one pass of a sequence did, or the only pass."""
+
+    name: str
+    seconds: float
+    nodes_before: int
+    nodes_after: int
+    rule_hits: dict[str, int]
+
+
 @dataclass
 class Report:
     source: str
@@ -58,6 +69,9 @@ class Report:
     """The files of the latest save."""
     cache_notes: list[str] = field(default_factory=list)
     """Why the job, or a part of it, went without the cache. It is empty if the cache was used throughout."""
+    stages: list[StageReport] = field(default_factory=list)
+    details: list[dict[str, str | float]] = field(default_factory=list)
+    """The rows that the pass has reported, such as one for each layer."""
 
     def to_dict(self) -> dict[str, Any]:
         """In the types that JSON has."""
@@ -69,12 +83,14 @@ class Report:
         """What holds for any later job too. A cache may be shared, so it gets no path."""
         verification = self.verification and dataclasses.replace(self.verification, seconds=0, cached=True)
         timeless = dataclasses.replace(self, source="", pass_seconds=0, seconds=0, saved=None, cached=True)
-        return dataclasses.replace(timeless, verification=verification, cache_notes=[]).to_dict()
+        stages = [dataclasses.replace(stage, seconds=0) for stage in self.stages]
+        return dataclasses.replace(timeless, verification=verification, cache_notes=[], stages=stages).to_dict()
 
     @classmethod
     def from_entry(cls, plain: dict[str, Any], source: str, source_bytes: int | None) -> Report:
         parts: dict[str, Any] = {name: Census(**plain[name]) for name in ("before", "after")}
         parts["verification"] = plain["verification"] and Verification(**plain["verification"])
+        parts["stages"] = [StageReport(**stage) for stage in plain.get("stages", ())]
         return dataclasses.replace(cls(**plain | parts), source=source, source_bytes=source_bytes)
 
 

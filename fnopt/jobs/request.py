@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
 
+from fnopt.cache.job_keys import JobKeys
 from fnopt.context import PassContext, names
 from fnopt.edits.changes import Changes, InputShape
 from fnopt.errors import UsageError
-from fnopt.registry import PassRegistry, global_registry
-from fnopt.runtime.host import HostKernel, gather_host_kernels
+from fnopt.options import as_keywords
+from fnopt.registry import PassChoice, PassRegistry, global_registry, registry_of
+from fnopt.runtime.host import HostKernel
+from fnopt.runtime.host_plugins import gather_host_kernels
 
 if TYPE_CHECKING:
     from fnopt.cache.interface import Cache
@@ -56,6 +59,7 @@ class Request:
         freeze_defaults: bool = False,
         opset: int | None = None,
         exact_opset: bool = False,
+        passes: PassChoice | None = None,
         options: Mapping[str, Any] | None = None,
         devices: Sequence[str] = ("cpu",),
         jit_level: int = 2,
@@ -75,16 +79,29 @@ class Request:
             raise UsageError(f"on_error must be 'raise' or 'keep', not {on_error!r}")
         if strict and not verify:
             raise UsageError("strict demands a verification, which is turned off")
+        if passes is not None and registry is not None:
+            raise UsageError("give passes or a registry, and not both")
+        self.registry = (registry or global_registry()) if passes is None else registry_of(passes)
+        self.registry.load_default()
         self.kernels, self.trust_host_kernels = gather_host_kernels(host_kernels), trust_host_kernels
         self._context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(self.kernels))
         chosen = None if outputs is None else names(outputs)
         self.changes = Changes(input_shapes or {}, dims or {}, chosen, freeze_defaults, opset, exact_opset)
-        promises = {key.replace("-", "_") for key, value in self._context.options.items() if value is True}
+        promises = self._switches_that_are_on()
         checks = Checks(feed_list(feeds), rtol, atol, strict, "nonempty" in promises, "trust_names" in promises)
         self.checks = checks if verify else None
         self.cache, self.keeps_going = cache, on_error == "keep"
-        self.registry = registry or global_registry()
-        self.registry.load_default()
+
+    def _switches_that_are_on(self) -> set[str]:
+        """Return the options that are true for any stage. What one stage may assume, the verifier must assume too."""
+        options = self._context.options
+        by_stage = map(as_keywords, self.registry.sequence.split_options(options) or [dict(options)])
+        return {key for each in by_stage for key, value in each.items() if isinstance(value, int) and value}
+
+    def job_keys(self) -> JobKeys:
+        """Raise UnknownIdentityError if nothing of this request can be cached."""
+        checks = vars(self.checks) if self.checks else None
+        return JobKeys(self.registry.sequence.stages, self.context(), vars(self.changes), checks, self.kernels.values())
 
     def context(self) -> PassContext:
         """A new one, as each run of the pass may edit its own."""

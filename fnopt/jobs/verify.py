@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,8 @@ from fnopt.model.memory import collection_paused
 from fnopt.model.sources import watching
 from fnopt.outcome import Verification
 from fnopt.runtime.archives import write_arrays
-from fnopt.runtime.host import HostKernel, Operator, gather_host_kernels
+from fnopt.runtime.host import HostKernel, Operator
+from fnopt.runtime.host_plugins import gather_host_kernels
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ class Verifier:
         metrics.VERIFICATIONS.add(1, verification.outcome)
         if verification.outcome == "mismatch":
             verification.inputs_path = (verification.feed and _save_inputs(verification.feed)) or None
-            advice = [f"--skip {','.join(verification.rules)} avoids it"] if verification.rules else []
+            stage, rules = verification.stage, ",".join(verification.rules)
+            advice = [f"the stage {stage!r} causes it"] if stage else []
+            advice += [f"{f'--option {stage}.skip=' if stage else '--skip '}{rules} avoids it"] if rules else []
             advice += [f"the inputs are in {verification.inputs_path}"] if verification.inputs_path else []
             raise VerificationError("; ".join([f"{label}: mismatch: {verification.reason}", *advice]), verification)
         if verification.outcome == "not_verifiable" and self.checks.strict:
@@ -90,27 +93,6 @@ def verify_models(
         with watching([*first.files, *second.files]):
             verification = verifier.compare(first.to_model(), second.to_model())
         return verifier.conclude(verification, second.label)
-
-
-def rules_to_blame(fired: Sequence[str], is_mended_without: Callable[[Sequence[str]], bool]) -> list[str]:
-    """A few of the rules that fired, in the order that they first did, without which the result is right.
-
-    Skipping a rule that only cleared the way would mend it too, so the later ones are suspected first.
-    """
-    blamed: list[str] = []
-    suspects = list(fired)
-    if not suspects or not is_mended_without(suspects):
-        return []
-    while not (blamed and is_mended_without(blamed)):
-        low, high = 0, len(suspects)  # skipping suspects[low:] mends it, and skipping suspects[high:] does not
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if is_mended_without(blamed + suspects[middle:]) else (low, middle)
-        blamed.append(suspects[low])
-        suspects = suspects[low + 1 :]
-        if not suspects:
-            break
-    return blamed
 
 
 def _save_inputs(feed: Mapping[str, Any]) -> str | None:

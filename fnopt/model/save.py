@@ -58,22 +58,20 @@ def save(
     with failing_to_write(target), contextlib.closing(Transaction(target)) as transaction:
         old_data = [target.parent / location for location in data_locations(target)]
         data_path, size = None, 0
-        pieces = [] if external else _model_pieces(model, {})
-        if target.suffix.lower() in formats.TEXT_SUFFIXES:
-            from fnopt.model import packing, textual
-
-            pieces = [textual.render(packing.to_proto(model))]
-        elif external or (external is None and sum(map(len, pieces)) > PROTOBUF_LIMIT):
+        is_text = target.suffix.lower() in formats.TEXT_SUFFIXES
+        pieces = [] if external and not is_text else _model_pieces(model, {})
+        if not is_text and (external or (external is None and sum(map(len, pieces)) > PROTOBUF_LIMIT)):
             data_path, places = _write_data(model, transaction, sources, progress)
             size = data_path.stat().st_size if data_path else 0
             pieces, progress = _model_pieces(model, places), None
         if sum(map(len, pieces)) > PROTOBUF_LIMIT:
             raise SaveError(f"{target}: one ONNX file holds at most 2 GB, so this model needs external data")
-        draft = transaction.draft(lambda path: write_pieces(pieces, path, progress))
+        draft = transaction.draft(lambda path: (_write_text if is_text else write_pieces)(pieces, path, progress))
+        size += draft.stat().st_size
         require_unchanged(sources)
         transaction.commit(draft)
     superseded = tuple(path for path in old_data if path != data_path and os.path.lexists(path))
-    return Saved(target, data_path, size + sum(map(len, pieces)), superseded)
+    return Saved(target, data_path, size, superseded)
 
 
 def save_without_weights(model: Packed, target: Path) -> None:
@@ -92,6 +90,15 @@ def failing_to_write(target: Path) -> Iterator[None]:
         yield
     except (OSError, ModelError, ValueError) as error:
         raise SaveError(f"{target}: not written: {getattr(error, 'strerror', None) or summary(error)}") from error
+
+
+def _write_text(pieces: Sequence[bytes | Payload], path: Path, progress: Progress | None) -> None:
+    import onnx
+
+    from fnopt.model import textual
+
+    write_pieces(pieces, path, progress)
+    path.write_bytes(textual.render(onnx.ModelProto.FromString(path.read_bytes())))
 
 
 def _write_data(

@@ -24,7 +24,7 @@ from fnopt.model import framing
 from fnopt.model.file_wire import FileWire
 
 if TYPE_CHECKING:
-    from fnopt.model.weights import Array
+    import numpy as np
 
 COPY_CHUNK = 4 << 20
 _BLOCK_BYTES = 512 << 10
@@ -228,7 +228,7 @@ class Transposed:
 
     stored: Stored
 
-    def view(self, dtype: Any, dims: Sequence[int]) -> Array:
+    def view(self, dtype: Any, dims: Sequence[int]) -> np.ndarray:
         """For a caller that soon drops the array."""
         import numpy as np
 

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from fnopt.model.weights import Array
 
-
-def row_major(array: Array) -> Array:
+def row_major(array: np.ndarray) -> np.ndarray:
     if not is_transposed(array):
         return np.require(array, requirements="C")
     result, top = np.empty(array.shape, array.dtype), 0
@@ -20,17 +16,17 @@ def row_major(array: Array) -> Array:
     return result
 
 
-def row_major_blocks(array: Array) -> Iterator[memoryview]:
+def row_major_blocks(array: np.ndarray) -> Iterator[memoryview]:
     """Its bytes. Each block is valid until the next is asked for."""
     for block in _transposed_rows(array) if is_transposed(array) else [array]:
         yield np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
 
 
-def is_transposed(array: Array) -> bool:
+def is_transposed(array: np.ndarray) -> bool:
     return array.ndim == 2 and array.strides[0] < array.strides[1]
 
 
-def _transposed_rows(array: Array) -> Iterator[Array]:
+def _transposed_rows(array: np.ndarray) -> Iterator[np.ndarray]:
     """Some at a time."""
     rows, columns = 128, 256
     block = np.empty((rows, array.shape[1]), array.dtype)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fnopt.context import Pass, PassContext
-from fnopt.errors import UsageError, listing
+from fnopt.options import as_keywords, check_options
 
 if TYPE_CHECKING:
     import onnx
@@ -53,11 +53,11 @@ class Adapter:
         )
 
     def _checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        options = {key.replace("-", "_"): value for key, value in given.items()}
-        if options:
-            parameters = list(inspect.signature(self.__wrapped__).parameters.values())
-            known = [each.name for each in parameters[0 if isinstance(self.__wrapped__, type) else 1 :]]
-            takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-            if not takes_any and (unknown := [key for key in options if key not in known]):
-                raise UsageError(f"the pass {self.name!r} has no option {listing(unknown)}; it has {listing(known)}")
-        return options
+        if not given:
+            return {}
+        parameters = list(inspect.signature(self.__wrapped__).parameters.values())
+        if any(each.kind is each.VAR_KEYWORD for each in parameters):
+            return as_keywords(given)
+        return check_options(
+            given, [each.name for each in parameters[0 if isinstance(self.__wrapped__, type) else 1 :]]
+        )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fnopt.context import names
 from fnopt.errors import UsageError, listing
+from fnopt.options import parse_options
 
 
 @dataclass(frozen=True)
@@ -29,23 +28,10 @@ class Options:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], rule_names: Collection[str]) -> Options:
-        known = [field.name for field in dataclasses.fields(cls)]
-        options = {key.replace("-", "_"): value for key, value in given.items()}
-        if unknown := [key for key in options if key not in known]:
-            raise UsageError(f"the pass has no option {listing(unknown)}; it has {listing(known)}")
-        skip, only = (_rule_names(key, options.pop(key, ())) for key in ("skip", "only"))
-        if unknown := sorted((skip | only).difference(rule_names)):
+        options = parse_options(given, cls)
+        if unknown := sorted((options.skip | options.only).difference(rule_names)):
             raise UsageError(f"there is no rule {listing(unknown)}; the rules are {', '.join(sorted(rule_names))}")
-        for key, value in options.items():
-            if value not in (True, False):
-                raise UsageError(f"the option {key!r} is true or false, not {value!r}")
-        return cls(skip, only, **options)
+        return options
 
     def allows(self, rule_name: str) -> bool:
         return rule_name not in self.skip and (rule_name in self.only or not self.only)
-
-
-def _rule_names(key: str, given: Any) -> frozenset[str]:
-    if not isinstance(given, Collection) or not all(isinstance(entry, str) for entry in given):
-        raise UsageError(f"the option {key!r} takes the names of rules, not {given!r}")
-    return frozenset(name.strip() for entry in names(given) for name in entry.split(","))

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fnopt.errors import RunError, summary
-from fnopt.runtime.host import HostKernel, gather_host_kernels
+from fnopt.runtime.host import HostKernel
+from fnopt.runtime.host_plugins import gather_host_kernels
 from fnopt.runtime.interface import NodeArg
 from fnopt.runtime.plan import Plan
 from fnopt.runtime.profile import Event, Profile, recording, timed

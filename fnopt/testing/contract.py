@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import fnopt
-from fnopt.registry import registry_of
+from fnopt.registry import DEFAULT_PASS
 from fnopt.testing.assertions import model_text
 
 
@@ -70,7 +70,7 @@ class CacheContract:
     def test_a_second_compile_is_a_hit_with_the_right_result(self, cache: fnopt.Cache) -> None:
         model = model_text("(float[2] x) => (float[2] y) <float[2] w = {1, 2}> { n = Neg(w)  y = Mul(x, n) }")
         with warnings.catch_warnings(action="error", category=fnopt.CacheWarning):
-            both = [fnopt.compile(model, cache=cache, registry=registry_of("standard")) for _ in range(2)]
+            both = [fnopt.compile(model, cache=cache, passes=DEFAULT_PASS) for _ in range(2)]
         assert [executable.report.cached for executable in both] == [False, True]
         assert both[1].run(None, {"x": np.array([3, 4], np.float32)})[0].tolist() == [-3, -8]
 

@@ -18,8 +18,7 @@ def optimize(model: ir.Model, **options: Any) -> None:
     import onnxscript.optimizer  # not needed when the result is in the cache
 
     _, *known = inspect.signature(onnxscript.optimizer.optimize).parameters
-    if unknown := [key for key in options if key not in known]:
-        raise fnopt.UsageError(f"the pass 'onnxscript' has no option {unknown[0]!r}; it has {', '.join(known)}")
+    fnopt.check_options(options, known)
     with _one_at_a_time:
         onnxscript.optimizer.optimize(model, **options)
 

@@ -22,8 +22,7 @@ def simplify(model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
     import onnxsim  # not needed when the result is in the cache
 
     known = sorted(inspect.signature(onnxsim.simplify).parameters.keys() - _WITH_FILES - {"model"})
-    if unknown := [key for key in options if key not in known]:
-        raise fnopt.UsageError(f"the pass 'onnxsim' has no option {unknown[0]!r}; it has {', '.join(known)}")
+    fnopt.check_options(options, known)
     simplified: onnx.ModelProto
     with _one_at_a_time:
         simplified, is_right = onnxsim.simplify(model, **options)

@@ -21,8 +21,7 @@ def slim(model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
     import onnxslim.argparser  # not needed when the result is in the cache
 
     known = sorted(onnxslim.argparser.OnnxSlimKwargs.__annotations__.keys() - _WITH_FILES)
-    if unknown := [key for key in options if key not in known]:
-        raise fnopt.UsageError(f"the pass 'onnxslim' has no option {unknown[0]!r}; it has {', '.join(known)}")
+    fnopt.check_options(options, known)
     description = {name: getattr(model, name) for name in ("doc_string", "domain", "model_version")}
     with _one_at_a_time:
         slimmed: onnx.ModelProto | None = onnxslim.slim(model, **options)

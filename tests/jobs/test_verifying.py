@@ -5,7 +5,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 import fnopt
-from fnopt.jobs.verify import rules_to_blame
+from fnopt.jobs.blame import rules_to_blame
 from fnopt.passes.standard import extensions
 from fnopt.rewrite.rule import rule
 from fnopt.testing import assert_unchanged

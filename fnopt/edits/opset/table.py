@@ -6,14 +6,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Any, TypeAlias
 
 from fnopt.kernels.signature import signature
 
-if TYPE_CHECKING:
-    from fnopt.edits.opset.draft import Draft
-
-Conversion: TypeAlias = Callable[["Draft"], None]
+Conversion: TypeAlias = Callable[[Any], None]
+"""A function that edits a `Draft`. That class applies this table, so it is not imported here."""
 
 
 class InexpressibleError(Exception):
@@ -67,12 +65,12 @@ def conversions(op: str, source: int, target: int) -> tuple[Step, ...]:
     return tuple(each for each in found if each.up)
 
 
-def _name_is_taken(draft: Draft) -> None:
+def _name_is_taken(draft: Any) -> None:
     raise InexpressibleError(
         f"is not a standard operator, and opset {draft.opset} gives its name to one that may mean something else; "
         f"stop at opset {draft.opset - 1}, or move the node to a domain of its own"
     )
 
 
-def _unknown_step(draft: Draft) -> None:
+def _unknown_step(draft: Any) -> None:
     raise InexpressibleError(f"changes in opset {draft.opset} in a way that this release of fnopt does not know")

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import onnx_ir as ir
 
 from fnopt.graph.dims import Shape
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.inference.table import Fact, normal_axis, replaced
 from fnopt.graph.nodes import Graph, Node, Value
-from fnopt.graph.sizes import ShapeError
-
-if TYPE_CHECKING:
-    from fnopt.graph.inference import Inference
+from fnopt.graph.sizes import ShapeError, Sizes
 
 _DEEPEST_GUESS = 3
 """Finding what a loop keeps takes several passes over its body, which multiply as loops nest."""
+
+
+class Inference(Protocol):
+    """The part of `fnopt.graph.inference.Inference` that subgraphs need. That class calls this module."""
+
+    unit: WorkingGraph
+    sizes: Sizes
+    depth: int
+
+    def infer_graph(self, graph: Graph) -> None: ...
+
+    def record(self, value: Value, dtype: ir.DataType | None, shape: Shape | None) -> None: ...
 
 
 def infer_control_flow(node: Node, inference: Inference) -> list[Fact]:

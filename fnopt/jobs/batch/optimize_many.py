@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from fnopt import metrics, notices, plugins
+from fnopt import metrics, notices
 from fnopt.cache.factory import CacheFactory, default_cache, get_cache_factory
 from fnopt.context import Pass
 from fnopt.errors import Error, UsageError, WorkerError, summary
@@ -22,7 +22,6 @@ from fnopt.jobs.batch.workers import Workers
 from fnopt.jobs.report import Report
 from fnopt.jobs.request import Request
 from fnopt.model.save import failing_to_write
-from fnopt.registry import registry_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -94,12 +93,12 @@ class _Outcome:
 class _Job:
     """All that a worker needs. It has neither the caller's registry nor its cache factory."""
 
-    choice: str | Pass
+    passes: Sequence[str | Pass]
     cache_factory: CacheFactory | None
     keywords: Mapping[str, Any]
     external_data: bool | None
     token: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """Dask would take equal calls for one."""
+    """A unique token, which stops Dask from merging equal tasks."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any], external_data: bool | None) -> _Job:
@@ -108,14 +107,13 @@ class _Job:
             key: list(value) if isinstance(value, Iterator) else value for key, value in given.items()
         }
         registry, factory = Request(**keywords).registry, None
-        keywords.pop("registry", None)
+        keywords = {key: value for key, value in keywords.items() if key not in ("registry", "passes")}
         if keywords.get("cache", True) is True:
             if get_cache_factory() is not default_cache:
                 factory = get_cache_factory()
             elif os.environ.get("FNOPT_CACHE_DIR"):  # which a worker on another machine has not heard of
                 keywords["cache"] = default_cache()
-        choice = registry.entry_point.name if registry.entry_point else registry.held or plugins.NO_PASS
-        return cls(choice, factory, keywords, external_data)
+        return cls(registry.sequence.choices, factory, keywords, external_data)
 
     def run(self, source: Path, target: Path) -> _Outcome:
         from fnopt.jobs.optimize import optimize
@@ -124,7 +122,7 @@ class _Job:
             outcome = _Outcome(events=events, warnings=warnings)
             try:
                 keywords = {**self.keywords, **({"cache": self.cache_factory()} if self.cache_factory else {})}
-                result = optimize(source, registry=registry_of(self.choice), **keywords)
+                result = optimize(source, passes=self.passes, **keywords)
                 with failing_to_write(target):
                     target.parent.mkdir(parents=True, exist_ok=True)
                 result.save(target, external_data=self.external_data)

@@ -22,6 +22,12 @@ class StandardPass:
 
         apply_rules(model, context, all_rules(), STEPS)
 
+    def rule_names(self) -> list[str]:
+        from fnopt.passes.standard.extensions import all_rules
+        from fnopt.rewrite.application import STEPS
+
+        return [*(rule.name for rule in all_rules()), *STEPS]
+
     def cache_key(self) -> str:
         """It depends on nothing but its code and the extensions', which every key covers."""
         return ""

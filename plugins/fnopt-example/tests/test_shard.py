@@ -12,10 +12,14 @@ def test_two_gpus_get_a_half_each(fnopt_runner):
     assert [node.metadata_props.get("device") for node in model.graph] == ["gpu:0", "gpu:1", None]
 
 
-def test_results_are_cached(fnopt_use_pass, fnopt_cache):
-    fnopt_use_pass("shard")
-    reports = [fnopt.optimize(fnopt.testing.model_text(PRODUCT), devices=["gpu:0", "gpu:1"]).report for _ in range(2)]
+def test_results_are_cached_after_the_standard_pass(fnopt_cache):
+    model, gpus = fnopt.testing.model_text(PRODUCT), ["gpu:0", "gpu:1"]
+    reports = [fnopt.optimize(model, passes="standard,shard", devices=gpus).report for _ in range(2)]
     assert [(report.after.nodes, report.cached) for report in reports] == [(3, False), (3, True)]
+
+
+def test_a_narrow_weight_stays_whole(fnopt_runner):
+    fnopt.testing.assert_unchanged("shard", PRODUCT, runner=fnopt_runner.add_gpus(2), options={"least_columns": 2})
 
 
 def test_one_gpu_or_the_interpreter_gets_the_whole(fnopt_runner):

@@ -3,33 +3,46 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from fnopt import plugins
 from fnopt.cache.code import UnknownIdentityError, code_digest
 from fnopt.cache.content import Content
 from fnopt.cache.holdings import Holdings
 from fnopt.cache.keys import cpu, key_of, key_of_part, own_key
-from fnopt.jobs.request import Request
-from fnopt.runtime.host import HostKernel, host_kernels_of
+from fnopt.context import PassContext
+from fnopt.runtime.host import HostKernel
+from fnopt.runtime.host_plugins import host_kernels_of
+from fnopt.stage import PassStage
 
 
-class Keys:
-    """A key is None where the identity of something that it must cover cannot be established."""
+class JobKeys:
+    """The keys of one job's entries. A key is None if something that it must cover cannot be identified."""
 
-    def __init__(self, request: Request) -> None:
-        """Raises UnknownIdentityError if nothing of this request can be cached."""
-        self._request, registry, context = request, request.registry, request.context()
+    def __init__(
+        self,
+        stages: Sequence[PassStage],
+        context: PassContext,
+        edits: Mapping[str, object],
+        checks: Mapping[str, object] | None,
+        host_kernels: Iterable[HostKernel],
+    ) -> None:
+        """`checks` has the settings of the verification. Raise UnknownIdentityError if nothing can be cached."""
+        self._given_checks, self._host_kernels = checks, host_kernels
         self.why_no_verdict: str | None = None
-        """Set once the key of a verdict has turned out to be None."""
-        entry_points = [*plugins.extensions(), *filter(None, [registry.entry_point])]
-        pass_key, holdings = None if registry.held is None else own_key(registry.held), Holdings(registry.held)
-        self._modules = {*(each.module for each in entry_points), *holdings.modules}, holdings.data_modules
+        """Why the verdict has no key, once `verdict` has returned None."""
+        entry_points = [*plugins.extensions(), *(stage.entry_point for stage in stages if stage.entry_point)]
+        pass_keys = [(stage.name, stage.lossy, own_key(stage.held)) for stage in stages]
+        holdings = [Holdings(stage.held) for stage in stages]
+        self._modules = (
+            {each.module for each in entry_points}.union(*(each.modules for each in holdings)),
+            set[str]().union(*(each.data_modules for each in holdings)),
+        )
         self._code_digest = code_digest(*self._modules)
         self._settings = key_of(
-            (registry.pass_name, pass_key, holdings.identity()),
+            (pass_keys, [each.identity() for each in holdings]),
             [(each.name, each.value) for each in entry_points],
-            key_of_part("the keywords", vars(request.changes)),
+            key_of_part("the keywords", edits),
             key_of_part("the options", sorted(context.options.items())),
             (context.devices, context.jit_level, context.control_rets, context.host_ops),
             self._kernels(context.trusted_kernels.values()),
@@ -44,7 +57,7 @@ class Keys:
         return self._checks and key_of("verdict", graph, checksum, self._checks)
 
     def executable(self, graph: str) -> str | None:
-        is_known = self._request.checks is None or self._checks
+        is_known = self._given_checks is None or self._checks
         return key_of("executable", graph, self._checks, cpu()) if is_known else None
 
     def sessions(self, graph: str, checksum: str) -> str:
@@ -58,11 +71,11 @@ class Keys:
 
     @functools.cached_property
     def _checks(self) -> str | None:
-        if (checks := self._request.checks) is None:
+        if self._given_checks is None:
             return None
         try:
-            given = key_of_part("the feeds or tolerances", vars(checks))
-            return key_of(given, self._kernels(self._request.kernels.values()))
+            given = key_of_part("the feeds or tolerances", self._given_checks)
+            return key_of(given, self._kernels(self._host_kernels))
         except UnknownIdentityError as error:
             self.why_no_verdict = str(error)
             return None
