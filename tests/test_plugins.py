@@ -80,7 +80,7 @@ def test_an_extension_adds_a_rule_that_can_be_skipped_and_is_blamed_for_its_fail
         ("rule('Neg')(lambda node, rewriter: None)", "must return a list"),
         ("[lambda node, rewriter: None]", "is no rule: decorate it"),
         ("[rule(lambda node, rewriter: None)]", "names its operators"),
-        ("[rule('Rleu')(lambda node, rewriter: None)]", "'Rleu', which is no standard operator"),
+        ("[rule('Rleu')(lambda node, rewriter: None)]", "'Rleu', which is no known operator"),
         ("[rule('Neg')(lambda node, rewriter: node)]", "where a Value or None is wanted"),
         ("[rule('Neg')(lambda n, r: None), rule('Abs')(lambda n, r: None)]", "is called '<lambda>' too"),
     ],

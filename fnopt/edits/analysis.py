@@ -57,7 +57,7 @@ class Analysis(Inference):
         elif (branch := taken_branch(node)) is not None:
             for output, result in zip(node.outputs, branch.outputs, strict=True):
                 self.record(output, result.dtype, result.shape, result.items)
-        elif node.signature and node.op_type in POOLS and not node.op:
+        elif node.is_standard and node.op_type in POOLS and not node.op:
             self._overhang(node)
 
     def _fold(self, node: Node) -> None:

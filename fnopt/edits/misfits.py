@@ -38,7 +38,7 @@ def require_runnable(analysis: Analysis, notes: list[str]) -> None:
 
 
 def _problem_in(graph: Graph, analysis: Analysis) -> str | None:
-    return next(filter(None, (_problem_at(node, analysis) for node in graph.nodes if node.signature)), None)
+    return next(filter(None, (_problem_at(node, analysis) for node in graph.nodes if node.is_standard)), None)
 
 
 def _problem_at(node: Node, analysis: Analysis) -> str | None:

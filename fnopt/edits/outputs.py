@@ -62,11 +62,11 @@ def _is_hidden(output: Value, axis: int) -> bool:
         if node is None:
             if is_after:  # an input that is still dynamic may be where the size comes from
                 return False
-        elif node.op_type in _SIZED_BY_DATA or (is_after and node.signature and not _keeps_size(node, axis)):
+        elif node.op_type in _SIZED_BY_DATA or (is_after and node.is_standard and not _keeps_size(node, axis)):
             return False
         else:
-            found = found or node.signature is None
-            pending += ((operand, is_after and node.signature is not None) for operand in node.reads())
+            found = found or not node.is_standard
+            pending += ((operand, is_after and node.is_standard) for operand in node.reads())
     return found
 
 

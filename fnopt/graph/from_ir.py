@@ -14,7 +14,7 @@ from fnopt.graph.constants import Constants
 from fnopt.graph.functions import merged_opsets
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.sizes import Sizes
-from fnopt.kernels.signature import Signature, signature
+from fnopt.kernels.signature import Signature, any_signature
 from fnopt.model.weights import Sparse, Weight
 
 UNDERSTOOD_OPSETS = range(7, 30)
@@ -128,8 +128,9 @@ class WorkingGraph:
         if function is not None and _can_inline(source, attributes, function):
             self._unpack_call(source, function, inputs, attributes, graph, scope)
             return
-        is_plain = is_plain and not source.domain and not source.overload and not source.device_configurations
-        tensor = constant_tensor(attributes) if is_plain and source.op_type == "Constant" else None
+        is_plain = is_plain and not source.overload and not source.device_configurations
+        is_constant = is_plain and source.op_type == "Constant" and not source.domain
+        tensor = constant_tensor(attributes) if is_constant else None
         if tensor is not None and not self._is_held_back(tensor):
             values[source.outputs[0]] = self.constants.of_tensor(tensor, source.outputs[0])
             return
@@ -139,12 +140,12 @@ class WorkingGraph:
             if attribute.type in _SUBGRAPH and not attribute.is_ref()
         }
         least = 2 if source.op_type == "Loop" else 0  # its first two inputs are optional, but must be listed
-        while len(inputs) > least and inputs[-1] is ABSENT and is_plain:
+        while len(inputs) > least and inputs[-1] is ABSENT and is_plain and not source.domain:
             inputs.pop()
         outputs = list(source.outputs)
         while outputs and not outputs[-1].name:
             outputs.pop()
-        known = self._understand(source.op_type, inputs, outputs, attributes) if is_plain else None
+        known = self._understand(source, inputs, outputs, attributes) if is_plain else None
         attrs = known.defaults | {attribute.name: attribute.value for attribute in attributes} if known else {}
         node = Node(graph, known, inputs, attrs, next(self._positions))
         node.origin, node.attributes = source, attributes
@@ -185,15 +186,17 @@ class WorkingGraph:
                 value.origin, value.name = declared, declared.name
 
     def _understand(
-        self, op: str, inputs: list[Value], outputs: list[ir.Value], attributes: list[ir.Attr]
+        self, source: ir.Node, inputs: list[Value], outputs: list[ir.Value], attributes: list[ir.Attr]
     ) -> Signature | None:
         """The node's signature, if the node fits it. Rules can then rely on its inputs and attributes being there."""
-        known = signature(op, self.opset) if self.opset >= UNDERSTOOD_OPSETS.start else None
+        if not source.domain and self.opset < UNDERSTOOD_OPSETS.start:
+            return None
+        known = any_signature(source.op_type, self.opset_imports.get(source.domain, 0), source.domain)
         if known is None or known.since >= UNDERSTOOD_OPSETS.stop:
             return None
         if len(inputs) not in known.input_counts or len(outputs) not in known.output_counts:
             return None
-        if ABSENT in inputs[: known.input_counts.start] and op != "Loop":
+        if ABSENT in inputs and any(inputs[index] is ABSENT for index in known.required_inputs):
             return None
         for attribute in attributes:
             if known.attributes.get(attribute.name) != attribute.type or attribute.value is None:

@@ -130,8 +130,8 @@ class Node:
     ) -> None:
         self.graph = graph
         self.signature = signature
-        self.op = signature.op if signature else ""
-        """The standard operator, or "" for a node that no rule may touch or look through."""
+        self.op = signature.name if signature else ""
+        """The operator, such as "Relu" or "com.microsoft.Gelu". It is "" for a node that rules must leave alone."""
         self.inputs = list(inputs)
         self.outputs: list[Value] = []
         self.attrs = attrs
@@ -163,7 +163,12 @@ class Node:
 
     @property
     def domain(self) -> str:
-        return self.origin.domain if self.origin else ""
+        return self.signature.domain if self.signature else self.origin.domain if self.origin else ""
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether the node is a well-formed use of an operator that ONNX specifies in the default domain."""
+        return self.signature is not None and self.signature.is_standard
 
     @property
     def label(self) -> str:

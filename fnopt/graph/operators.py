@@ -33,5 +33,6 @@ REDUCTIONS = _family(
 POOLS = _family("AveragePool LpPool MaxPool")
 
 RANDOM = _family("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+RANDOM += tuple(f"com.microsoft.{op}" for op in _family("BiasDropout BitmaskBiasDropout BitmaskDropout Sampling"))
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)

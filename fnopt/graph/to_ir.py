@@ -36,6 +36,7 @@ class _Packer:
         self._values: dict[Value, ir.Value] = {}
         self._constants = _homes(main, graphs)
         self._notes = ShapeNotes()
+        self._domains: set[str] = set()
 
     def pack(self, graph: Graph) -> ir.Graph:
         origin, is_main = graph.origin, graph.parent is None
@@ -75,10 +76,10 @@ class _Packer:
         )
 
     def _opsets(self) -> dict[str, int]:
-        """The source's own opsets, and those that came in with an inlined call."""
+        """The source's own opsets, and those that came in with an inlined call or a new node."""
         unit, source = self._unit, self._unit.graph.origin
         assert source is not None
-        domains = unit.inlined_domains.union(source.opset_imports)
+        domains = unit.inlined_domains.union(source.opset_imports, self._domains)
         return {domain: version for domain, version in unit.opset_imports.items() if domain in domains}
 
     def _name_results(self, graph: Graph) -> tuple[list[ir.Value], list[tuple[Value, ir.Value]]]:
@@ -154,8 +155,10 @@ class _Packer:
             outputs=[self._packed(value, node.graph) for value in node.outputs],
             name=names.claim(name) if name and node not in self._unit.control_nodes else name,
         )
+        if node.signature:
+            self._domains.add(node.domain)
         if origin:
-            result.doc_string, result.overload = origin.doc_string, origin.overload
+            result.doc_string, result.overload = origin.doc_string, "" if node.signature else origin.overload
             result.metadata_props.update(origin.metadata_props)
             if origin.device_configurations:
                 _carry_sharding(origin, result)

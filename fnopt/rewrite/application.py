@@ -84,6 +84,9 @@ class _Run:
             if (identifier := pending.pop()) not in optimized:
                 old = model.functions[identifier]
                 graph = self._optimize(WorkingGraph(old.graph, opaque=self._overridden), is_function=True)
+                for domain, version in graph.opset_imports.items():
+                    if domain not in old.opset_imports:
+                        model.opset_imports.setdefault(domain, version)
                 optimized[identifier] = ir.Function(*identifier, graph=graph, attributes=old.attributes.values())
                 pending += functions.called_functions(model, graph.all_nodes())
         for identifier in list(model.functions):

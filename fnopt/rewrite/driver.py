@@ -104,13 +104,16 @@ class Driver:
     def _visit(self, node: Node) -> None:
         node.swept = self._sweep_number
         self._inference.infer(node)
-        if not node.op and (node.signature is None or node.op_type not in self._mending):
+        if not node.op and (node.signature is None or node.signature.name not in self._mending):
             return
         rewriter = self.rewriter
         rewriter.graph = node.graph
         if self.wanted:
             self.wanted.pop(node, None)  # another rule may have changed the pattern since
-        rules = (self._by_op.get(node.op) or self._index(node.op)) if node.op else self._mending[node.op_type]
+        assert node.signature is not None
+        rules = self._by_op.get(node.op) if node.op else self._mending[node.signature.name]
+        if rules is None:
+            rules = self._index(node)
         for rule in rules:
             try:
                 result = rule.apply(node, rewriter)
@@ -132,9 +135,10 @@ class Driver:
                     self._again[node] = None
                 return
 
-    def _index(self, op: str) -> list[Rule]:
-        rules = [rule for rule in self._rules if rule.stage <= self._stage and (op in rule.ops or not rule.ops)]
-        return self._by_op.setdefault(op, rules)
+    def _index(self, node: Node) -> list[Rule]:
+        started = (rule for rule in self._rules if rule.stage <= self._stage)
+        rules = [rule for rule in started if (node.op in rule.ops if rule.ops else node.is_standard)]
+        return self._by_op.setdefault(node.op, rules)
 
     def _count(self, rule: Rule) -> None:
         self.hits[rule.name] += 1

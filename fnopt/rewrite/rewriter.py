@@ -7,11 +7,14 @@ from typing import Any
 
 import onnx_ir as ir
 
+from fnopt.errors import UsageError, listing
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, UNLISTED, Graph, Node, Value
-from fnopt.kernels.signature import signature
+from fnopt.kernels.signature import Signature, is_operator, signature_by_name
 from fnopt.rewrite.budget import Budget
 from fnopt.runtime.ort.optimizer import changes_kernels
+
+NAMING_HINT = "outside the default domain, write the domain too, as in 'com.microsoft.Gelu'"
 
 
 class OpsetTooOldError(Exception):
@@ -39,26 +42,36 @@ class Rewriter:
         self.graph = unit.graph
         """Where new nodes go."""
         self.drafts: list[Node] = []
+        self._signatures: dict[str, Signature | None] = {}
         self._inference, self._budget, self._changed = inference, budget, changed
 
     def has(self, op: str, dtype: ir.DataType | None = None) -> bool:
-        """Whether the model's opset has `op`, and for `dtype` if that is given."""
-        known = signature(op, self.opset)
+        """Return whether the model's opset has `op`, and for a first input of `dtype` if that is given."""
+        known = self._signature(op)
         return known is not None and (dtype is None or known.accepts(dtype))
 
-    def require(self, op: str) -> None:
+    def require(self, op: str) -> Signature:
         """Give up the rule if the opset lacks `op`, so that the report can say where a later one would pay."""
-        if not self.has(op):
+        if known := self._signature(op):
+            return known
+        if is_operator(op):
             raise OpsetTooOldError(op)
+        raise UsageError(f"neither ONNX nor ONNX Runtime has an operator {op!r}; {NAMING_HINT}")
+
+    def _signature(self, op: str) -> Signature | None:
+        if op not in self._signatures:
+            self._signatures[op] = signature_by_name(op, {"": self.opset} | self.unit.opset_imports)
+        return self._signatures[op]
 
     def add(self, op: str, *inputs: Value, **parameters: Any) -> Value:
         return self.add_node(op, inputs, 1, parameters).output
 
     def add_node(self, op: str, inputs: Sequence[Value], output_count: int, parameters: Mapping[str, Any]) -> Node:
         """Each parameter becomes an attribute or a constant input, as the opset spells it. None leaves one out."""
-        self.require(op)
-        known = signature(op, self.opset)
-        assert known is not None
+        known = self.require(op)
+        if known.domain not in self.unit.opset_imports:  # It is written only if a node of the domain survives.
+            self.unit.opset_imports[known.domain] = known.since
+            self._signatures.clear()
         operands, attrs = list(inputs), dict(known.defaults)
         attributes, bodies = [], {}
         for name, value in parameters.items():
@@ -69,12 +82,18 @@ class Rewriter:
             elif name in known.attributes:
                 attributes.append(ir.Attr(name, known.attributes[name], value))
                 attrs[name] = attributes[-1].value
+            elif name not in known.inputs:
+                raise UsageError(
+                    f"{op} has no parameter {name!r}; it has {listing([*known.attributes, *known.inputs])}"
+                )
             else:
                 index = known.inputs[name]
                 operands += [ABSENT] * (index + 1 - len(operands))
                 operands[index] = value if isinstance(value, Value) else self.constants.of_ints(value)
         while operands and operands[-1] is ABSENT:
             operands.pop()
+        operands += [ABSENT] * (known.input_counts.start - len(operands))
+        _check_complete(known, operands, output_count, {*attrs, *bodies})
         # As early as it can be, since its result may stand in for values that came before the rule's own node.
         sources = [*operands, *(value for (body,) in bodies.values() for value in body.outputs)]
         position = max((value.producer.position for value in sources if value.producer), default=0)
@@ -118,7 +137,9 @@ class Rewriter:
         replacements = {old: new for old, new in replacements.items() if old.uses and old is not new}
         if self.drafts:
             self.drafts = self._needed_drafts(replacements)
-        is_sound = bool(replacements) and all(node.op and ("", node.op) not in self.unit.opaque for node in self.drafts)
+        is_sound = bool(replacements) and all(
+            node.op and (node.domain, node.op_type) not in self.unit.opaque for node in self.drafts
+        )
         if self.exact and any(changes_kernels(old, new) for old, new in replacements.items()):
             is_sound = False
         if not (is_sound and self._budget.admits(self.drafts, replacements, must_shrink)):
@@ -129,7 +150,7 @@ class Rewriter:
             _inherit(old, new)
         for node in drafts:
             if root is not None and node.origin is None:
-                node.name, node.origin = root.name and f"{root.name}/{node.op}", root.origin
+                node.name, node.origin = root.name and f"{root.name}/{node.op_type}", root.origin
             node.inferred = -1
             self._changed(node)
         for old, new in replacements.items():
@@ -180,6 +201,16 @@ class Rewriter:
             inner = [inner for body in node.subgraphs() for inner in (*body.nodes, body.result) if inner.alive]
             read = read + [value for inner_node in inner for value in self._detach(inner_node)]
         return read
+
+
+def _check_complete(known: Signature, inputs: list[Value], output_count: int, attributes: set[str]) -> None:
+    """Raise UsageError unless a node with these parts has all that its operator requires, and no more than it takes."""
+    absent = (index for index in known.required_inputs if inputs[index] is ABSENT)
+    names = list(known.inputs)
+    if missing := [*(names[min(index, len(names) - 1)] for index in absent), *sorted(known.required - attributes)]:
+        raise UsageError(f"{known.name} needs {listing(missing)}")
+    if len(inputs) not in known.input_counts or output_count not in known.output_counts:
+        raise UsageError(f"{known.name} cannot have {len(inputs)} inputs and {output_count} outputs")
 
 
 def _inherit(old: Value, new: Value) -> None:

@@ -34,7 +34,7 @@ class Rule:
     name: str
     apply: RuleFunction
     ops: tuple[str, ...]
-    """The operators that it is tried on. With none, it is tried on all."""
+    """The operators that it is tried on. With none, it is tried on all standard ones."""
     stage: Stage
     must_shrink: bool
     """Whether to discard a result that does not lower the number of nodes."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import onnx
 import onnx_ir as ir
@@ -15,8 +16,11 @@ import onnx_ir as ir
 from fnopt.errors import listing
 from fnopt.graph.from_ir import bind_attributes, constant_tensor, graphs_in
 from fnopt.graph.nodes import CONTROL_FLOW
+from fnopt.kernels.signature import Signature, any_signature
 from fnopt.model.lists import attribute_key, write_attribute
-from fnopt.runtime.schemas import ElementType, TypeConstraints, type_constraints
+
+ElementType: TypeAlias = ir.DataType | None
+"""The element type of a tensor, or of the tensors in a sequence or an optional. It is None where it is unknown."""
 
 _CONTAINERS = {
     *("ConcatFromSequence", "Optional", "OptionalGetElement"),
@@ -106,12 +110,12 @@ class _Derivation:
                 return self._control_flow(op, opset, bodies, inputs, scope)
             for body in bodies:  # what an unknown operator hands its subgraph, only the subgraph says
                 self.graph(body, [_declared(value) for value in body.inputs], scope)
-        constraints = type_constraints(node.domain, node.op_type, opset)
-        if constraints is None:
+        known = any_signature(node.op_type, opset, node.domain)
+        if known is None:
             return []
-        outputs = constraints.output_types(inputs, len(node.outputs))
+        outputs = known.output_types(inputs, len(node.outputs))
         if None in outputs and not bodies:
-            inferred = self._infer(constraints, node, opset, inputs, attributes)
+            inferred = self._infer(known, node, opset, inputs, attributes)
             return [own or other for own, other in zip(outputs, inferred, strict=True)]
         return outputs
 
@@ -137,7 +141,7 @@ class _Derivation:
         return self._results[key]
 
     def _infer(
-        self, known: TypeConstraints, node: ir.Node, opset: int, inputs: list[ElementType], attributes: list[ir.Attr]
+        self, known: Signature, node: ir.Node, opset: int, inputs: list[ElementType], attributes: list[ir.Attr]
     ) -> list[ElementType]:
         """Ask onnx, for an operator such as Cast, whose attributes decide."""
         names = ["" if value is None else f"input{index}" for index, value in enumerate(node.inputs)]
@@ -145,7 +149,7 @@ class _Derivation:
         if key not in self._results:
             proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=names)
             proto.output.extend(f"output{index}" for index in range(len(node.outputs)))
-            found = _infer_with_onnx(known.onnx_schema, proto, opset, inputs, attributes) if known.onnx_schema else {}
+            found = _infer_with_onnx(known.schema, proto, opset, inputs, attributes) if known.schema else {}
             self._results[key] = [_element_type(found.get(name)) for name in proto.output]
         return self._results[key]
 

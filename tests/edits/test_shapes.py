@@ -120,14 +120,14 @@ def test_shapes_that_only_an_empty_batch_fits_get_a_note(body):
 @pytest.mark.parametrize(
     ("body", "size"),
     [
-        ("y = com.microsoft.Gelu(x)", 2),
-        ("g = com.microsoft.Gelu(x)  m = MatMul(g, w)  y = Softmax(m)", 2),
+        ("y = com.microsoft.SampleOp(x)", 2),
+        ("g = com.microsoft.SampleOp(x)  m = MatMul(g, w)  y = Softmax(m)", 2),
         ("y = Concat<axis=0>(x, x)", 4),
-        ("g = com.microsoft.Gelu(x)  y = Concat<axis=0>(g, g)", "N"),
+        ("g = com.microsoft.SampleOp(x)  y = Concat<axis=0>(g, g)", "N"),
         ("y = Compress<axis=0>(x, keep)", "N"),
-        ("c = Compress<axis=0>(x, keep)  y = com.microsoft.Gelu(c)", "N"),
+        ("c = Compress<axis=0>(x, keep)  y = com.microsoft.SampleOp(c)", "N"),
         ("y = Relu(z)", "N"),
-        ("g = com.microsoft.Gelu(x)  y = Add(g, z)", "N"),
+        ("g = com.microsoft.SampleOp(x)  y = Add(g, z)", "N"),
     ],
 )
 def test_an_output_gets_the_size_of_its_name_only_where_nothing_speaks_against_it(body, size, keywords):
@@ -136,5 +136,7 @@ def test_an_output_gets_the_size_of_its_name_only_where_nothing_speaks_against_i
 
 
 def test_a_name_that_is_false_of_one_output_is_not_believed_of_another():
-    model = parse("(float[N] x) => (float[N] y, float[N] z) { z = Concat<axis=0>(x, x)  y = com.microsoft.Gelu(z) }")
+    model = parse(
+        "(float[N] x) => (float[N] y, float[N] z) { z = Concat<axis=0>(x, x)  y = com.microsoft.SampleOp(z) }"
+    )
     assert output_shape(model, dims={"N": 2}) == ["N"]

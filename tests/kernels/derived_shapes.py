@@ -27,16 +27,16 @@ def inferred(model):
     for _ in range(2):
         inference.bind_inputs()
         inference.infer_graph(unit.graph)
-    return unit, inference.conflicts
+    return unit.graph, unit.sizes, inference.conflicts
 
 
 def assert_claims_hold(model, feed, results):
-    unit, conflicts = inferred(model)
+    graph, sizes, conflicts = inferred(model)
     assert not conflicts, f"the node is said not to run: {conflicts}"
-    outputs = [pair for pair in zip(unit.graph.outputs, results, strict=True) if isinstance(pair[1], np.ndarray)]
-    arrays = {value: feed[value.name] for value in unit.graph.inputs}
-    real = _real_sizes(unit.sizes.atoms, arrays, outputs)
-    for atom, size in zip(unit.sizes.atoms, real, strict=True):
+    outputs = [pair for pair in zip(graph.outputs, results, strict=True) if isinstance(pair[1], np.ndarray)]
+    arrays = {value: feed[value.name] for value in graph.inputs}
+    real = _real_sizes(sizes.atoms, arrays, outputs)
+    for atom, size in zip(sizes.atoms, real, strict=True):
         assert size is None or atom.low <= size <= atom.high, f"{atom} is {size}"
         assert size is None or _evaluate(atom.dim, real) in (None, size), f"{atom} is {size}"
     for value, array in outputs:

@@ -62,8 +62,8 @@ def _is_valid_attention(query, key, value, mask=None, past=None, _=None, lengths
 
 
 def known_deviation(sample):
-    unit, _ = inferred(sample.model(constants=True))
-    return next(map(deviation, unit.graph.nodes), None)
+    graph, *_ = inferred(sample.model(constants=True))
+    return next(map(deviation, graph.nodes), None)
 
 
 def runtime_results(sample):

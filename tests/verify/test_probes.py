@@ -64,7 +64,7 @@ def test_generated_inputs_keep_the_users_promises(fault, promise):
         "(float[N,C,H,W] x, float[C,M,K,K] w) => (float[] y) { y = ConvTranspose(x, w) }",
         "(float[N,C,H,W] x, float[M,C,K,L] w) => (float[] y) { y = Conv(x, w) }",
         "(uint8[N,K] x, uint8[K,M] w) => (int32[] y) { y = MatMulInteger(x, w) }",
-        "(float[N,3] x) => (float[] y) { g = com.microsoft.Gelu(x)  y = Neg(g) }",
+        "(float[N,3] x) => (float[] y) { g = com.microsoft.SampleOp(x)  y = Neg(g) }",
     ],
 )
 def test_no_probe_makes_the_runtime_crash_or_read_stale_memory(text, tmp_path):

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from fnopt.graph.constants import MOST_ITEMS, TRACKED
 from fnopt.graph.dims import LARGEST_SIZE, Dim, Shape, static
 from fnopt.graph.from_ir import WorkingGraph
-from fnopt.graph.inference import compute, control, layout  # noqa: F401 (they fill the table)
+from fnopt.graph.inference import compute, control, layout, runtime_operators  # noqa: F401 (they fill the table)
 from fnopt.graph.inference.fallback import infer_with_onnx, shapeless
 from fnopt.graph.inference.items import ITEM_RULES
 from fnopt.graph.inference.table import SHAPE_RULES, Fact, result_type
@@ -105,6 +105,8 @@ class Inference:
                 reader.inferred = -1
 
     def _facts(self, node: Node) -> list[Fact]:
+        if not node.is_standard:
+            return runtime_operators.facts(node, self.sizes)
         rule = SHAPE_RULES.get(node.op)
         if rule is None:
             return infer_with_onnx(node, self.sizes, self.unit.opset)

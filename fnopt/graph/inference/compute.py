@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from fnopt.graph.dims import Dim, Shape
 from fnopt.graph.inference.table import broadcast, normal_axes, replaced, shape_of, unknown_shape
-from fnopt.graph.nodes import ABSENT, Node
+from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY
 from fnopt.graph.sizes import ShapeError, Sizes, is_size
 from fnopt.kernels.resize import scaled_length
@@ -26,8 +27,12 @@ def unchanged(node: Node, sizes: Sizes) -> Shape | None:
 # PRelu's slope should not widen the input, but ONNX Runtime lets it.
 @shape_of(*BROADCASTING, "PRelu")
 def elementwise(node: Node, sizes: Sizes) -> Shape | None:
+    return broadcast_shape(node.inputs, sizes)
+
+
+def broadcast_shape(values: Iterable[Value], sizes: Sizes) -> Shape | None:
     result: Shape = ()
-    for value in node.inputs:
+    for value in values:
         if value.shape is None:
             return None
         result = broadcast(sizes, result, value.shape)
@@ -37,15 +42,17 @@ def elementwise(node: Node, sizes: Sizes) -> Shape | None:
 @shape_of("MatMul", "MatMulInteger")
 def matmul(node: Node, sizes: Sizes) -> Shape | None:
     left, right = node.inputs[0].shape, node.inputs[1].shape
-    if left is None or right is None:
-        return None
+    return None if left is None or right is None else product_shape(left, right, sizes)
+
+
+def product_shape(left: Shape, right: Shape, sizes: Sizes) -> Shape:
     sizes.assume_equal(left[-1], right[-2:][0])
     return broadcast(sizes, left[:-2], right[:-2]) + left[-2:-1] + (right[-1:] if len(right) > 1 else ())
 
 
 @shape_of("Gemm")
 def gemm(node: Node, sizes: Sizes) -> Shape | None:
-    left, right = node.inputs[0].shape, node.inputs[1].shape
+    left, right = node.inputs[0].shape, node.operand("B").shape
     if left is None or right is None:
         return None
     if len(left) != 2:

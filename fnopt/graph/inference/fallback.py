@@ -58,7 +58,7 @@ def shapeless(type_proto: onnx.TypeProto | None) -> onnx.TypeProto | None:
 
 def _infer(node: Node, opset: int, spell: Callable[[Dim], int | str]) -> dict[str, onnx.TypeProto]:
     """The outputs' types by their places, or nothing if onnx finds fault with the node."""
-    assert node.signature is not None
+    assert node.signature is not None and node.signature.schema is not None
     names = ["" if value is ABSENT else f"input{index}" for index, value in enumerate(node.inputs)]
     types, constants = {}, {}
     for name, value in zip(names, node.inputs, strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import onnx_ir as ir
 
@@ -14,7 +14,9 @@ from fnopt.graph.sizes import ShapeError, Sizes
 
 Fact: TypeAlias = tuple[ir.DataType | None, Shape | None]
 ShapeRule: TypeAlias = Callable[[Node, Sizes], Shape | list[Shape | None] | None]
-"""Gives the first output's shape, or a list for outputs of one type. Raises ShapeError if the node cannot run."""
+"""Gives the first output's shape, or a list of all outputs' shapes. Raises ShapeError if the node cannot run."""
+
+_Rule = TypeVar("_Rule", bound=ShapeRule)
 
 SHAPE_RULES: dict[str, ShapeRule] = {}
 
@@ -25,8 +27,8 @@ _RESULT_TYPES = {
 }
 
 
-def shape_of(*ops: str) -> Callable[[ShapeRule], ShapeRule]:
-    def register(rule: ShapeRule) -> ShapeRule:
+def shape_of(*ops: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
         SHAPE_RULES.update(dict.fromkeys(ops, rule))
         return rule
 

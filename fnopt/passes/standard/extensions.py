@@ -7,14 +7,13 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import EntryPoint
 
-import onnx
-
 from fnopt import plugins
 from fnopt.errors import PluginError, listing, summary
 from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.kernels.signature import is_operator
 from fnopt.passes.standard.rules import RULES
 from fnopt.rewrite.application import STEPS
-from fnopt.rewrite.rewriter import OpsetTooOldError, Rewriter
+from fnopt.rewrite.rewriter import NAMING_HINT, OpsetTooOldError, Rewriter
 from fnopt.rewrite.rule import Replacement, Rule
 
 
@@ -41,8 +40,10 @@ def guarded(rules: Iterable[Rule], extension: EntryPoint | None = None) -> list[
     for rule in rules:
         if not isinstance(rule, Rule):
             raise PluginError(f"{rule!r} is no rule: decorate it with @fnopt.rules.rule and its operators")
-        if unknown := [op for op in rule.ops if not onnx.defs.has(op)]:
-            raise PluginError(f"the rule {rule.name!r} is for {listing(unknown)}, which is no standard operator")
+        if unknown := [op for op in rule.ops if not is_operator(op)]:
+            raise PluginError(
+                f"the rule {rule.name!r} is for {listing(unknown)}, which is no known operator; {NAMING_HINT}"
+            )
         checked.append(dataclasses.replace(rule, apply=functools.partial(_apply, rule, extension)))
     return checked
 

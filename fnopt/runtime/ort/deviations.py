@@ -33,7 +33,7 @@ _LONGEST_ACCURATE_DFT = 4096
 
 def deviation(node: Node) -> str | None:
     """What ONNX Runtime would do wrong, as far as the node's attributes, types and known sizes tell."""
-    if node.domain != ml.DOMAIN and node.signature is None:
+    if node.domain != ml.DOMAIN and not node.is_standard:
         return None
     if node.op_type in _FAIL_ON_EMPTY and any(0 in (value.shape or ()) for value in node.inputs[:3]):
         return "ONNX Runtime fails on an empty tensor"

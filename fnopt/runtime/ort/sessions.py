@@ -1,4 +1,4 @@
-"""Sessions of ONNX Runtime. This is the only module that imports it."""
+"""Sessions of ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -7,18 +7,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-# ONNX Runtime reports usage to its vendor unless this is set before it is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 import numpy as np
-import onnxruntime as ort
 
 from fnopt.errors import CompileError, listing, summary
+from fnopt.telemetry import import_onnxruntime
 
 if TYPE_CHECKING:
     import onnx
 
     from fnopt.runtime.fragments import Fragment
+
+ort = import_onnxruntime()
 
 Session: TypeAlias = Any
 
@@ -30,9 +29,6 @@ _LEVELS = {
     1: ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     2: ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
-
-if os.environ["ORT_DISABLE_TELEMETRY"] == "1":
-    ort.disable_telemetry_events()  # what is left to stop if the program imported it first
 
 
 class Sessions:
