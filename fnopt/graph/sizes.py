@@ -33,6 +33,7 @@ class Sizes(Ring):
         """For guessing inputs: takes two sizes that meet to be equal, although one of them might be 1."""
         self.version = 0
         """Rises with each thing learned."""
+        self._ignoring_zeros: set[Atom] = set()
         self._whole_multiples: dict[tuple[Monomial, Monomial], Fraction] = {}
 
     def unknown(self, owner: Hashable, axis: int, least: int = 0) -> Dim:
@@ -108,6 +109,13 @@ class Sizes(Ring):
         denominator = self.polynomial({ratio[1]: unit.denominator})
         return self.atom("quotient", (numerator, denominator), positive(numerator)) * int(factor / unit)
 
+    def quotient_without_zeros(self, dividend: Dim, divisor: Dim) -> Dim:
+        """Like `quotient`, but zeros are left out of both products, so a positive result does not rule them out."""
+        result = self.quotient(dividend, divisor)
+        if not positive(divisor):
+            self._ignoring_zeros.update(atom for atom in atoms_of(result) if atom.kind == "quotient")
+        return result
+
     def exact_quotient(self, dividend: Dim, divisor: Dim) -> Dim | None:
         """The polynomial that gives `dividend` when multiplied by `divisor`, if one is found."""
         if divisor == 0:
@@ -134,7 +142,7 @@ class Sizes(Ring):
                 if atom.low == 0:
                     atom.low = 1
                     self.version += 1
-                    pending += _operands_that_zero(atom)
+                    pending += () if atom in self._ignoring_zeros else _operands_that_zero(atom)
 
     def assume_equal(self, a: Dim, b: Dim) -> None:
         """Note that the node demands `a == b`. Raises ShapeError if that can never hold."""

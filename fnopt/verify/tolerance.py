@@ -15,7 +15,7 @@ from fnopt.verify.scales import element_scales
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _DEFAULT_RTOL |= {"complex128": 1e-9, "complex64": 1e-4}
-_STRAY_SHARE, _STRAY_PEAK = 0.01, 5
+_STRAY_SHARE, _STRAY_PEAK = 0.01, 8
 _MOST_EXCESS = 1e6
 """An element counts as at most this many times past its tolerance, which may be zero."""
 

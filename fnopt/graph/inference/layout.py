@@ -52,7 +52,8 @@ def reshape(node: Node, sizes: Sizes) -> Shape | None:
         if not zero_is_zero:
             for dim in others:
                 sizes.assume_positive(dim)
-        whole = None if source is None else sizes.quotient(product(source), product(others))
+        divide = sizes.quotient_without_zeros if zero_is_zero else sizes.quotient
+        whole = None if source is None else divide(product(source), product(others))
         dims[axis] = sizes.unknown(node.output, axis) if whole is None else whole
     elif source is not None and source != tuple(dims):
         sizes.assume_equal(product(source), product(tuple(dims)))

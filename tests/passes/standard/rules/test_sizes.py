@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support import assert_becomes, assert_stays, parse
+from tests.support import assert_becomes, assert_same_results, assert_stays, optimize_unverified, parse
 
 INDICES = {"i0": 0, "i1": 1, "v0": [0], "v1": [1], "v2": [2], "rest": [-1]}
 
@@ -77,3 +77,12 @@ def test_nothing_is_learned_from_a_branch_that_need_not_run():
         n = Shape(x) }"""
     feeds = [{"x": np.ones(5, np.float32), "c": np.array(False)}]
     assert_becomes(parse(text, **INDICES), "If Reshape Neg Shape", feeds=feeds)
+
+
+def test_a_size_that_minus_one_finds_beside_a_zero_does_not_rule_out_empty_inputs():
+    text = """(float[B,S,2,3] x, float[B,T] mask) => (float[?,?,?] y, bool[4] empty) {
+        dims = Shape(x)  empty = Equal(dims, zero)
+        lead = Shape(mask)  target = Concat<axis=0>(lead, rest)
+        r = Reshape<allowzero=1>(x, target)  y = MatMul(r, w) }"""
+    model = parse(text, rest=[-1], zero=0, w=(6, 4))
+    assert_same_results(optimize_unverified(model).to_proto(), model)
