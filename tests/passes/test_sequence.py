@@ -67,7 +67,7 @@ def test_each_stage_is_timed_and_the_sequence_has_no_series():
             "which of the stages 'standard', 'a' the option 'suffix' is for, as in a.suffix",
         ),
         ({"options": {"b.suffix": "1"}}, "the option 'b.suffix'"),
-        ({"options": {"a.prefix": "1"}}, "in the stage 'a', the pass has no option 'prefix'; it has suffix"),
+        ({"options": {"a.prefix": "1"}}, "in the stage 'a', the pass has no option 'prefix'; it has 'suffix'"),
         ({"options": {"skip": "absent"}}, "there is no rule 'absent'"),
         ({"registry": fnopt.PassRegistry()}, "passes or a registry"),
     ],
