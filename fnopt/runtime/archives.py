@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 _ESCAPED = re.compile("%(00|25|2E|5C)")
 _UNSAFE = re.compile(rf"\0|\\|\.(?=\./)|(?={_ESCAPED.pattern})%")
-"""What would cut a member's name short, or lead out of the folder that the archive is unpacked in."""
+"""Matches what would cut a member's name short, or lead out of the folder that the archive is unpacked in."""
 
 
 def read_arrays(path: Path) -> dict[str, Array] | Array:
-    """By name from an .npz file, or the one array of an .npy file."""
+    """Return the arrays of an .npz file by name, or the one array of an .npy file."""
     try:
         loaded = np.load(path)
         if isinstance(loaded, np.ndarray):

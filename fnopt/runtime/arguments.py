@@ -15,7 +15,7 @@ from fnopt.runtime.values import read_only
 
 
 def checked_argument(name: str, value: Any, declared: bytes) -> Any:
-    """As a read-only value. `declared` is a serialized TypeProto."""
+    """Return a read-only `value`, or raise InputError if it does not fit `declared`, a serialized TypeProto."""
     if type(value) is np.ndarray and _takes_as_it_is(name, declared, value.dtype, value.shape):
         return read_only(value)
     return _checked(name, value, onnx.TypeProto.FromString(declared))

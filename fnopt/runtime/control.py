@@ -18,7 +18,7 @@ _Bodies = Mapping[str, Callable[..., list[Any]]]
 
 
 def control_kernel(node: Node, bodies: _Bodies, opset: int) -> Kernel:
-    """Takes the node's inputs and then its captures. Each body takes its own inputs and then the same captures."""
+    """Return the node's kernel. The kernel and each body take their own inputs, then the outer values that are read."""
     count, attributes = len(node.inputs), {attribute.name: attribute.value for attribute in node.attributes}
 
     def run(*arguments: Any) -> Sequence[Any]:
@@ -55,12 +55,12 @@ def _loop(body: Kernel, graph: Graph, limit: Any = None, condition: Any = None, 
 
 
 def _scan(body: Kernel, graph: Graph, attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
-    def setting(name: str) -> Any:
+    def per_operand(name: str) -> Any:
         return attributes.get(name) or itertools.repeat(0)
 
     count = len(inputs) - attributes["num_scan_inputs"]
     state, rows = inputs[:count], []
-    ways = zip(inputs[count:], setting("scan_input_axes"), setting("scan_input_directions"), strict=False)
+    ways = zip(inputs[count:], per_operand("scan_input_axes"), per_operand("scan_input_directions"), strict=False)
     scanned = [np.moveaxis(x, axis, 0)[:: -1 if backward else 1] for x, axis, backward in ways]
     for slices in zip(*scanned, strict=True):
         outputs = body(*state, *map(np.asarray, slices))
@@ -71,12 +71,12 @@ def _scan(body: Kernel, graph: Graph, attributes: dict[str, Any], inputs: Sequen
     else:
         shapes = [*(x.shape for x in state), *(x.shape[1:] for x in scanned)]
         stacked = [empty_scan_output(graph, index, shapes) for index in range(count, graph.output_count)]
-    ways = zip(stacked, setting("scan_output_axes"), setting("scan_output_directions"), strict=False)
+    ways = zip(stacked, per_operand("scan_output_axes"), per_operand("scan_output_directions"), strict=False)
     return [*state, *(np.moveaxis(y[:: -1 if backward else 1], 0, axis) for y, axis, backward in ways)]
 
 
 def _batched_scan(body: Kernel, graph: Graph, attributes: dict[str, Any], inputs: Sequence[Any]) -> list[Any]:
-    """Opset 8 has a batch axis, and a length for each of its entries."""
+    """Run the Scan of opset 8, which has a batch axis and a length for each entry of the batch."""
     lengths, *operands = inputs
     count, longest = len(operands) - attributes["num_scan_inputs"], operands[-1].shape[1]
     settings, batches = attributes | {"scan_input_directions": attributes.get("directions")}, []

@@ -13,14 +13,14 @@ from fnopt.model.weights import Array
 
 
 def declared_sizes(declared: ir.Value | None) -> list[int | None] | None:
-    """The numbers in a tensor's declared shape, with None for each other dimension."""
+    """Return the numbers in a tensor's declared shape, with None for each other dimension."""
     if declared is None or declared.shape is None or not isinstance(declared.type, ir.TensorType):
         return None
     return [dim if isinstance(dim, int) and dim >= 0 else None for dim in declared.shape]
 
 
 def empty_loop_output(body: Graph, index: int) -> Array:
-    """As in ONNX Runtime, which infers a row's shape from what the body declares, and has 0 for a size that is open."""
+    """Return a Loop's empty scan output, shaped as in ONNX Runtime: as the body declares, with 0 where unknown."""
     row = body.outputs[index]
     vague = {value for value in body.inputs[2:] if declared_sizes(value.origin) != _numbers(value.shape)}
     if row.shape is None or _depends_on(row, {value for value in vague if declared_sizes(value.origin) is None}):
@@ -29,7 +29,7 @@ def empty_loop_output(body: Graph, index: int) -> Array:
 
 
 def empty_scan_output(body: Graph, index: int, input_shapes: Sequence[tuple[int, ...]]) -> Array:
-    """`input_shapes` are those that the body's inputs would have had, which tell the dynamic sizes."""
+    """Return a Scan's empty output. Its dynamic sizes come from `input_shapes`, those of the body's inputs."""
     sizes = {
         dim: size
         for value, shape in zip(body.inputs, input_shapes, strict=False)
@@ -54,7 +54,7 @@ def _numbers(shape: Sequence[Dim] | None, sizes: Mapping[Dim, int] | None = None
 
 
 def _depends_on(value: Value, inputs: set[Value]) -> bool:
-    """`inputs` are those of one graph, and the search stays within it."""
+    """Tell whether `value` is computed from any of `inputs`, within the graph that they are inputs of."""
     graph = next(iter(inputs)).graph if inputs else None
     seen, pending = {value}, [value]
     while pending and graph is not None:

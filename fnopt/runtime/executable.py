@@ -1,4 +1,4 @@
-"""What users run."""
+"""Executables: models that are ready to run."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Executable:
         return list(self._interface.defaults)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """The outputs that are named, or all of them for None."""
+        """Run the model, and return the named outputs, or all of them if `output_names` is None."""
         if self._session is not None:
             try:
                 results: list[Any] = self._session.run(output_names or self._output_names, input_feed)
@@ -45,7 +45,7 @@ class Executable:
         return self._run_checked(output_names, input_feed)
 
     async def run_async(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """`run`, on a thread of the event loop's executor."""
+        """Call `run` on a thread of the event loop's executor."""
         import asyncio
 
         return await asyncio.to_thread(self.run, output_names, input_feed)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 Bounds: TypeAlias = Mapping[int, Mapping[int, int]]
-"""The largest size, by output and then by axis."""
+"""The largest size that each axis of each output may have, by the output's index and then by the axis."""
 Operator: TypeAlias = tuple[str, str]
 
 
@@ -51,7 +51,7 @@ class HostKernel:
         return {}
 
     def cache_key(self) -> str | None:
-        """All that it depends on beyond its code. With None, nothing that rests on it is cached."""
+        """Return a string for all that the results depend on besides the code. With None, nothing is cached."""
         return None
 
 

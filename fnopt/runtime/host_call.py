@@ -24,7 +24,7 @@ _Layout = tuple[np.dtype[Any], tuple[int, ...]] | None
 
 
 class HostCalls(dict[Node, "HostCall"]):
-    """Those of one working graph, made as inference comes to them."""
+    """The calls of host kernels in one working graph, by node. Each is made when inference reaches its node."""
 
     def __init__(self, kernels: Mapping[Operator, HostKernel], sizes: Sizes) -> None:
         self._kernels, self._sizes = kernels, sizes
@@ -38,7 +38,7 @@ class HostCalls(dict[Node, "HostCall"]):
         return self[node].facts(self._sizes)
 
     def declare_if_ready(self, node: Node) -> list[Fact]:
-        """For a pass, which may yet fold the inputs that must be constant."""
+        """Do as `declare` does, but allow for a constant input that a pass has yet to fold."""
         try:
             return self.declare(node)
         except CompileError:
@@ -62,7 +62,7 @@ class HostCall:
             ) from error
 
     def facts(self, sizes: Sizes) -> list[Fact]:
-        """The outputs' types and symbolic shapes."""
+        """Return the types and symbolic shapes that the kernel declares for the outputs."""
         node = self._node
         specs = [
             None if v is ABSENT else TensorSpec(v.dtype and v.dtype.numpy(), v.shape, self._constants.get(index))

@@ -1,4 +1,4 @@
-"""A model's inputs and outputs. A session from the cache has them without onnx, until a run's arguments are wrong."""
+"""A model's inputs and outputs. onnx is imported late here, so that an executable from the cache starts without it."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Interface:
         return [self._places[name] for name in names] if names else range(len(self.outputs))
 
     def checked(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments as read-only values."""
+        """Return the feed with read-only values, or raise InputError if it does not fit the model's inputs."""
         if not isinstance(feed, Mapping):
             raise InputError(f"the inputs must be a dict from names to arrays, not a {type(feed).__name__}")
         if "" in feed and len(self.inputs) == 1:  # an array without a name, from an .npy file

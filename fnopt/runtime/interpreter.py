@@ -1,4 +1,4 @@
-"""From a model to a program that runs each node on the host: in a host kernel, or else on NumPy."""
+"""Planning a model as a program that runs each node on the host: in a host kernel, or else on NumPy."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Setting:
-    """What the planning of a model and of its functions shares."""
+    """The inputs and the growing results of planning, which a model shares with the functions that it calls."""
 
     model: ir.Model
     host_kernels: Mapping[Operator, HostKernel]
@@ -65,7 +65,7 @@ class Interpreter:
         self.inference.infer_graph(self.unit.graph)
 
     def program(self, graph: Graph, captures: Sequence[Value] = ()) -> Program:
-        """It takes the graph's inputs and then `captures`."""
+        """Return a program whose arguments are the graph's inputs, followed by the outer values in `captures`."""
         return Program([*graph.inputs, *captures], self.steps(graph), graph.outputs, self.setting.weights.array)
 
     def steps(self, graph: Graph) -> list[Step]:
@@ -102,7 +102,7 @@ class Interpreter:
         return signature(node.op_type, self.unit.opset_imports.get(node.domain, 0), node.domain)
 
     def _function_kernel(self, call: Node, callee: ir.Function) -> Kernel:
-        """For a function that could not be inlined, as when it has an opset of its own."""
+        """Return a kernel that calls a function which could not be inlined, as when it has an opset of its own."""
         if call.bodies or len(call.inputs) > len(callee.inputs) or len(call.outputs) > len(callee.outputs):
             raise CompileError(f"{call.describe()} hands its function a subgraph, or more than it takes")
         inputs = [

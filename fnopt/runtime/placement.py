@@ -3,84 +3,64 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import onnx
 import onnx_ir as ir
 
-from fnopt.errors import CompileError
 from fnopt.graph.inference import Inference
-from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.model.lists import attribute_key
-from fnopt.runtime.fragments import Fragment, free_values
-from fnopt.runtime.ort import messages
+from fnopt.graph.nodes import Graph, Node, Value
+from fnopt.runtime.fragments import free_values
 from fnopt.runtime.ort.deviations import deviation
+from fnopt.runtime.ort.node_sessions import NodeSessions, output_types
 from fnopt.runtime.ort.support import NEWEST_OPSET, is_passable, is_too_new, runtime_opsets
 
 if TYPE_CHECKING:
     from fnopt.runtime.ort.sessions import Sessions
 
 
-class Judge:
-    """Knows which nodes of one unit ONNX Runtime should get."""
+class SupportCheck:
+    """Finds out which nodes of one working graph ONNX Runtime can run correctly."""
 
     def __init__(self, inference: Inference, sessions: Sessions) -> None:
-        self._inference, self._unit, self._sessions = inference, inference.unit, sessions
+        self._inference, self._unit = inference, inference.unit
         self.opsets = runtime_opsets(self._unit.opset_imports)
-        self._trials: dict[Hashable, str | list[str]] = {}
+        self._trials = NodeSessions(sessions, output_types)  # ONNX Runtime's own list of kernels misses some.
 
     def may_take_whole(self, graph: Graph) -> bool:
-        """Whether it is worth trying, which saves a trial for each kind of node."""
+        """Tell whether one session of the whole graph is worth trying, which saves a trial for each kind of node."""
         has_passable_ends = all(
             is_passable(value) for value in (*graph.inputs, *graph.outputs) if value.dtype or value.type
         )
-        return has_passable_ends and not any(map(self._standing_objection, graph.walk()))
+        return has_passable_ends and not any(map(self._known_objection, graph.walk()))
 
     def objection(self, node: Node) -> str | None:
-        """Why ONNX Runtime should not get `node`. If it may, it also tells the types that inference could not."""
+        """Return why ONNX Runtime cannot run `node`. If it can, record the output types that inference did not find."""
         inner = (each for body in node.subgraphs() for each in body.walk())
-        if own := self._standing_objection(node):
+        if own := self._known_objection(node):
             return own
-        if culprit := next((each for each in inner if self._standing_objection(each)), None):
+        if culprit := next((each for each in inner if self._known_objection(each)), None):
             return f"{culprit.describe()} in its body is not for ONNX Runtime"
         inputs, outputs = free_values([node]), node.named_outputs
-        if stranger := next((value for value in inputs if not is_passable(value)), None):
-            return f"its input {stranger.name!r} has a type that is unknown or cannot be handed to ONNX Runtime"
-        outcome = self._trial(node, inputs, outputs)
+        if unfit := next((value for value in inputs if not is_passable(value)), None):
+            return f"its input {unfit.name!r} has a type that is unknown or cannot be handed to ONNX Runtime"
+        outcome = self._trials.get(node, node.inputs, self.opsets)
         if isinstance(outcome, str):
             return outcome
         for value, name in zip(outputs, outcome, strict=True):
             if value.dtype is None and value.type is None:
                 self._record_type(value, name)
-        if stranger := next((value for value in outputs if not is_passable(value)), None):
-            return f"its output {stranger.name!r} has a type that cannot be taken from ONNX Runtime"
+        if unfit := next((value for value in outputs if not is_passable(value)), None):
+            return f"its output {unfit.name!r} has a type that cannot be taken from ONNX Runtime"
         return None
 
-    def _standing_objection(self, node: Node) -> str | None:
+    def _known_objection(self, node: Node) -> str | None:
         if (node.domain, node.op_type) in self._unit.opaque:
             return "a host kernel is registered for it"
         if is_too_new(node, self._unit.opset):
             return f"it is of opset {self._unit.opset}, and ONNX Runtime stops at {NEWEST_OPSET}"
         return deviation(node)
-
-    def _trial(self, node: Node, inputs: list[Value], outputs: list[Value]) -> str | list[str]:
-        """The outputs' types, or why a session of this one node fails. ONNX Runtime's list of kernels misses some."""
-        kinds = tuple(v.dtype or (v.type and v.type.SerializeToString()) for v in node.inputs if v is not ABSENT)
-        settings = tuple(map(attribute_key, node.attributes))
-        key = node.domain, node.op_type, kinds, settings, tuple(value.rank for value in node.inputs), len(outputs)
-        if key not in self._trials:
-            fragment = Fragment([node], inputs, outputs, self.opsets)
-            fragment.take_weights_as_inputs()
-            try:
-                self._trials[key] = [
-                    output.type for output in self._sessions.open_lightly(fragment.proto).get_outputs()
-                ]
-            except CompileError:
-                raise
-            except Exception as error:
-                self._trials[key] = messages.why_refused(error)
-        return self._trials[key]
 
     def _record_type(self, value: Value, name: str) -> None:
         text = re.sub(r"tensor\((\w+)\)", r"\1[]", name)
@@ -91,8 +71,8 @@ class Judge:
             value.type = declared.type
 
 
-def stages(objections: Mapping[Node, str | None]) -> list[tuple[list[Node], list[Node]]]:
-    """Rounds of host nodes and then one session's. Each node is as early as it can be, so the rounds are fewest."""
+def in_rounds(objections: Mapping[Node, str | None]) -> list[tuple[list[Node], list[Node]]]:
+    """Split the nodes into the fewest rounds, each a list of host nodes and then the nodes of one session."""
     rounds: list[tuple[list[Node], list[Node]]] = []
     numbers: dict[Node, int] = {}
     for node, objection in objections.items():

@@ -1,4 +1,4 @@
-"""What planning leaves for an executable."""
+"""The result of planning, from which an executable is made."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ class Placement:
 
 @dataclass(frozen=True)
 class Plan:
-    """It has one session of ONNX Runtime for the whole model, or else a program."""
+    """How a model runs: as one session of ONNX Runtime, or else as a program of steps."""
 
     interface: Interface
     placement: list[Placement]
     session: Any = None
     program: Callable[[Sequence[int], Mapping[str, Any]], list[Any]] | None = None
-    """Takes the places of the outputs that are wanted, and checked arguments."""
+    """Runs the model, given the indices of the wanted outputs and a checked feed."""

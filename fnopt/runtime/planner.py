@@ -1,4 +1,4 @@
-"""From a model to a program that has as few sessions of ONNX Runtime as can be, with the host in between."""
+"""Planning a model as the fewest possible sessions of ONNX Runtime, with steps on the host between them."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from fnopt.model.memory import collection_paused
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.interface import Interface
 from fnopt.runtime.interpreter import Interpreter, Setting
+from fnopt.runtime.ort.empty_operands import GUARDED_LAYERS, guard_recurrent_layers
 from fnopt.runtime.ort.support import PASSABLE_TYPES
-from fnopt.runtime.placement import Judge, stages
+from fnopt.runtime.placement import SupportCheck, in_rounds
 from fnopt.runtime.plan import Placement, Plan
 from fnopt.runtime.program import Step
 from fnopt.runtime.values import owned
@@ -25,11 +26,11 @@ if TYPE_CHECKING:
 
 
 class RefusedModelError(CompileError):
-    """ONNX Runtime finds fault with the nodes that it was given, so another placement may still work."""
+    """ONNX Runtime refuses the nodes that it was given. Another placement may still work."""
 
 
 def plan(setting: Setting) -> Plan:
-    """Without sessions in the setting, everything is interpreted."""
+    """Decide where each node runs, and open the sessions. If there is no way to open any, all is interpreted."""
     with collection_paused():
         planner = Planner(setting) if setting.sessions else Interpreter(setting)
         planner.derive_shapes()
@@ -50,9 +51,11 @@ def plan(setting: Setting) -> Plan:
 
 
 class Planner(Interpreter):
+    """Groups the nodes that ONNX Runtime can run into sessions, and leaves the others to the interpreter."""
+
     @functools.cached_property
-    def _judge(self) -> Judge:
-        return Judge(self.inference, self._sessions)
+    def _support(self) -> SupportCheck:
+        return SupportCheck(self.inference, self._sessions)
 
     @property
     def _sessions(self) -> Sessions:
@@ -60,14 +63,14 @@ class Planner(Interpreter):
         return self.setting.sessions
 
     def whole_session(self) -> Session | None:
-        """One session for the main graph, with the model's own interface, if ONNX Runtime takes that."""
+        """Open one session for the whole main graph, or return None if ONNX Runtime cannot take all of it."""
         graph = self.unit.graph
-        if graph.origin is None or not self._judge.may_take_whole(graph):
+        if graph.origin is None or not self._support.may_take_whole(graph):
             return None
         nodes = graph.sort()
         interface = [*(value.origin for value in graph.inputs if value.origin), *graph.origin.outputs]
         controlled = [value for node in nodes if self._is_control(node) for value in node.named_outputs]
-        fragment = Fragment(nodes, graph.inputs, graph.outputs + controlled, self._judge.opsets, interface)
+        fragment = Fragment(nodes, graph.inputs, graph.outputs + controlled, self._support.opsets, interface)
         try:
             return self._open(fragment, nodes, is_alone=True)
         except RefusedModelError:
@@ -77,9 +80,9 @@ class Planner(Interpreter):
         objections = {}
         for node in graph.sort():
             self.inference.infer(node)  # ONNX Runtime may have told the types of its inputs by now
-            objections[node] = self._judge.objection(node)
+            objections[node] = self._support.objection(node)
         steps: list[Step] = []
-        for on_host, in_session in stages(objections):
+        for on_host, in_session in in_rounds(objections):
             steps += (self.host_step(node, objections[node] or "") for node in on_host)
             steps += [self._session_step(in_session)] if in_session else []
         return steps
@@ -90,10 +93,10 @@ class Planner(Interpreter):
             value
             for node in nodes
             for value in node.outputs
-            # Whatever no one reads is an output too, so that control nodes are sure to run.
+            # An output that nothing reads is an output too, so that control nodes are sure to run.
             if _is_read_outside(value, members) or (value.name != "" and not any(each.uses for each in node.outputs))
         ]
-        fragment = Fragment(nodes, inputs, outputs, self._judge.opsets)
+        fragment = Fragment(nodes, inputs, outputs, self._support.opsets)
         # A session copies its constants, so those that others read too are handed in with each run.
         shared = fragment.take_weights_as_inputs(
             lambda value: (
@@ -112,14 +115,16 @@ class Planner(Interpreter):
 
     def _open(self, fragment: Fragment, nodes: Sequence[Node], *, is_alone: bool) -> Session:
         setting = self.setting
+        nodes = [*nodes, *(each for node in nodes for body in node.subgraphs() for each in body.walk())]
+        if any(node.op_type in GUARDED_LAYERS for node in nodes):
+            guard_recurrent_layers(fragment.proto)
         try:
             session = self._sessions.open(fragment, is_alone=is_alone)
         except CompileError:  # the device's fault, not the model's
             raise
         except Exception as error:
             raise RefusedModelError(f"ONNX Runtime refuses a part of the model: {summary(error)}") from error
-        inner = (each for node in nodes for body in node.subgraphs() for each in body.walk())
-        for node in (*nodes, *inner):
+        for node in nodes:
             setting.placement.append(
                 Placement(node.label, node.op_type, "onnxruntime", "it has a kernel", setting.session_count)
             )
@@ -127,7 +132,7 @@ class Planner(Interpreter):
         return session
 
     def _is_control(self, node: Node) -> bool:
-        """An inlined node has the name of its call before a slash."""
+        """Tell whether the node must run, or was inlined from a call that must, whose name it then starts with."""
         return any(f"{node.name}/".startswith(f"{name}/") for name in self.setting.control_rets)
 
 

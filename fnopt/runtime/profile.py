@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fnopt.graph.nodes import Node
 
 recording: ContextVar[list[Event] | None] = ContextVar("recording", default=None)
-"""Where steps leave their times during a profiled run, those of subgraphs too."""
+"""The list to which every step, in subgraphs too, adds its time during a profiled run."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Profile:
     events: list[Event]
 
     def table(self, most: int | None = None) -> str:
-        """A row for each node, the slowest first."""
+        """Return a table with a row for each node, the slowest first."""
         groups = defaultdict(list)
         for event in self.events:
             groups[event.name, event.op].append(event)
@@ -51,7 +51,7 @@ class Profile:
         return "\n".join(table([("Node", "operator", "runs", "ms", "output bytes"), *shown]))
 
     def chrome_trace(self) -> dict[str, Any]:
-        """In the Trace Event format, which chrome://tracing and Perfetto open."""
+        """Return the events in the Trace Event format, which chrome://tracing and Perfetto open."""
         origin = min((event.start for event in self.events), default=0)
         events = [
             {"name": event.name, "cat": event.op, "ph": "X", "pid": 0, "tid": 0}

@@ -14,7 +14,7 @@ from fnopt.model.weights import Array, byte_size
 
 
 def read_only(value: Any) -> Any:
-    """A view through which nothing can be changed."""
+    """Return a read-only view of an array, or of each array in a list."""
     if isinstance(value, np.ndarray) and value.flags.writeable:
         value = value.view()
         value.flags.writeable = False
@@ -22,14 +22,14 @@ def read_only(value: Any) -> Any:
 
 
 def owned(value: Any) -> Any:
-    """For handing to a caller: neither a weight nor an argument, which are read-only, nor a view that pins more."""
+    """Return a result that the caller may change. A read-only or strided array, such as a weight, is copied."""
     if isinstance(value, np.ndarray):
         return np.require(value, requirements=["C", "W"])
     return [owned(item) for item in value] if isinstance(value, list) else value
 
 
 def constant_array(tensor: ir.TensorProtocol) -> Array:
-    """Strings are `str` at run time, and bytes in a model."""
+    """Return a tensor's data as a read-only array, with strings decoded from bytes."""
     array = tensor.numpy()
     if tensor.dtype == ir.DataType.STRING:
         array = np.array([item.decode() for item in array.flat], object).reshape(array.shape)
@@ -37,7 +37,7 @@ def constant_array(tensor: ir.TensorProtocol) -> Array:
 
 
 def shape_size_bytes(dtype: Any, shape: Iterable[int] | None = None) -> int:
-    """The bytes that a tensor takes in ONNX's layout, where types of under eight bits are packed.
+    """Return the bytes that a tensor takes in ONNX's layout, where types of under eight bits are packed.
 
     Give an ONNX or NumPy type and a shape, or one TypeProto, ValueInfoProto, `onnx_ir.Value` or TensorSpec.
     """

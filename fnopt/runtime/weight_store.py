@@ -16,14 +16,14 @@ class WeightStore:
         self._arrays: dict[Value, Array] = {}
 
     def array(self, value: Value) -> Array:
-        """Read into memory, so that the model's files may change or go while it runs."""
+        """Return the weight as an array in memory, so that the model's files may change or go afterwards."""
         if value not in self._arrays:
             self._arrays[value] = constant_array(_tensor(value))
         return self._arrays[value]
 
 
 def file_content(value: Value) -> Array:
-    """The bytes as a data file would hold them. They may be a mapping of the model's file, and are not for keeping."""
+    """Return a weight's bytes as a data file holds them. They may map the model's file, so do not keep them."""
     tensor = _tensor(value)
     if tensor.dtype.bitwidth < 8:
         return np.frombuffer(tensor.tobytes(), np.uint8)
@@ -31,7 +31,7 @@ def file_content(value: Value) -> Array:
 
 
 def _tensor(value: Value) -> ir.TensorProtocol:
-    """A constant's data, or an input's default."""
+    """Return a constant's data, or an input's default."""
     tensor = value.tensor or (value.origin and value.origin.const_value)
     assert tensor
     return tensor

@@ -164,3 +164,29 @@ def test_a_device_that_fails_to_start_is_an_error(host_kernels):
     with pytest.raises(fnopt.CompileError, match=r"^the device failed$"):
         plan(setting)
     assert not setting.placement
+
+
+RECURRENT = {
+    "directly": "y = {op}<hidden_size = 2>(x, w, r)",
+    "after views": "f = Reshape(x, rows)  v = Unsqueeze(f, zero)  y = {op}<hidden_size = 2>(v, w, r)",
+    "after a host kernel": "t = local.Twice(x)  y = {op}<hidden_size = 2>(t, w, r)",
+    "in a branch": """y = If<then_branch = t () => (float[1,1,?,2] p) {{ p = {op}<hidden_size = 2>(x, w, r) }},
+        else_branch = e () => (float[1,1,?,2] q) {{ q = Identity(w) }}>(c)""",
+}
+
+
+@pytest.mark.parametrize("place", RECURRENT)
+@pytest.mark.parametrize(("op", "gates"), [("GRU", 3), ("LSTM", 4)])
+def test_an_empty_batch_in_a_recurrent_layer_is_an_error_and_does_not_end_the_process(op, gates, place):
+    text = f"(float[1,N,2] x, bool c) => (float[1,1,?,2] y) {{ {RECURRENT[place].format(op=op)} }}"
+    model = parse(text, w=(1, 2 * gates, 2), r=(1, 2 * gates, 2), rows=[-1, 2], zero=[0])
+    executable = fnopt.compile(model, host_kernels=[twice], registry=no_pass(), verify=False)
+    feed = {"x": np.ones((1, 3, 2), np.float32), "c": np.array(True)}
+    with pytest.raises(fnopt.RunError, match=f"cannot run the {op} node .* on an empty input"):
+        executable.run(None, feed | {"x": feed["x"][:, :0]})
+    assert_close(executable.run(None, feed), fnopt.InterpreterExecutable(model, [twice]).run(None, feed))
+
+
+def test_an_lstm_still_takes_an_empty_sequence():
+    text = "(float[S,1,2] x) => (float[S,1,1,2] y) { y = LSTM<hidden_size = 2>(x, w, w) }"
+    assert compiled(text, w=(1, 8, 2)).run(None, {"x": np.ones((0, 1, 2), np.float32)})[0].shape == (0, 1, 1, 2)

@@ -16,32 +16,27 @@ from fnopt.graph.nodes import ABSENT, Node
 from fnopt.graph.operators import FLOATS
 from fnopt.kernels import ml
 from fnopt.kernels.recurrent import ACTIVATIONS
+from fnopt.runtime.ort.empty_operands import FAIL_ON_EMPTY
 from fnopt.runtime.ort.resize_limits import resize_failure, skips_an_axis
 
 _Type = ir.DataType
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 _GLOBAL_POOLS = ("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
-_FAIL_ON_EMPTY = {
-    *("Attention", "CausalConvWithState", "Col2Im", "ConvInteger", "ConvTranspose", "DeformConv", "DFT", "Einsum"),
-    *("FeatureVectorizer", "GridSample", "GRU", "LinearAttention", "LSTM", "MatMulInteger", "Multinomial"),
-    *("QLinearConv", "QLinearMatMul", "Scan", "StringNormalizer", "TfIdfVectorizer", "Unique"),
-}
-"""With an empty operand these raise an error, return memory that was never written, or end the process."""
 _LONGEST_ACCURATE_DFT = 4096
 """Unless the length is a power of two, ONNX Runtime's error in float32 grows with it, here to 0.1% of the peak."""
 
 
 def deviation(node: Node) -> str | None:
-    """What ONNX Runtime would do wrong, as far as the node's attributes, types and known sizes tell."""
+    """Return what ONNX Runtime would do wrong, as far as the node's attributes, types and known sizes tell."""
     if node.domain != ml.DOMAIN and not node.is_standard:
         return None
-    if node.op_type in _FAIL_ON_EMPTY and any(0 in (value.shape or ()) for value in node.inputs[:3]):
+    if node.op_type in FAIL_ON_EMPTY and any(0 in (value.shape or ()) for value in node.inputs[:3]):
         return "ONNX Runtime fails on an empty tensor"
-    return _ml_error(node) if node.domain else _failure(node) or _error(node)
+    return _wrong_ml_result(node) if node.domain else _failure(node) or _wrong_result(node)
 
 
 def _failure(node: Node) -> str | None:
-    """The session opens, and its first run fails."""
+    """Return why the node would fail on its first run, although its session opens."""
     attrs, first = node.attrs, node.input(0)
     match node.op_type:
         case op if op in (*_POOLS, *_GLOBAL_POOLS) and 0 in (first.shape or ())[1:]:
@@ -83,8 +78,8 @@ def _failure(node: Node) -> str | None:
     return None
 
 
-def _error(node: Node) -> str | None:
-    """The run succeeds, with a result that goes against the specification."""
+def _wrong_result(node: Node) -> str | None:
+    """Return how the node would run without failing, but give a result that goes against the specification."""
     attrs, first = node.attrs, node.input(0)
     match node.op_type:
         case op if op in _POOLS and _pads_itself(node) and _is_dilated(node):
@@ -116,7 +111,7 @@ def _error(node: Node) -> str | None:
     return None
 
 
-def _ml_error(node: Node) -> str | None:
+def _wrong_ml_result(node: Node) -> str | None:
     attrs = {attribute.name: attribute.value for attribute in node.attributes}
     match node.op_type:
         case "TreeEnsemble" if attrs.get("post_transform") in (1, 2):

@@ -1,4 +1,4 @@
-"""What ONNX Runtime's Resize cannot do, for `deviations`."""
+"""The Resize nodes that ONNX Runtime fails on or gets wrong."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _INTERPOLATED_AXES = {
     "linear": {2: [{0, 1}], 3: [{0, 1, 2}], 4: [{2, 3}, {1, 2}], 5: [{2, 3, 4}]},
     "cubic": {2: [{0, 1}], 4: [{2, 3}, {1, 2}]},
 }
-"""The axes that it can interpolate along together, by the mode and the rank."""
+"""The sets of axes that ONNX Runtime can interpolate along, by mode and rank."""
 
 
 def resize_failure(node: Node) -> str | None:
@@ -54,7 +54,7 @@ def _named_axes(node: Node) -> list[int]:
 
 
 def _scales(node: Node) -> dict[int, float]:
-    """Those that are known, by their axes."""
+    """Return the scales that are known, by axis."""
     given = node.operand("scales")
     if factors := node.attrs.get("scales") if given.tensor is None else given.array().ravel().tolist():
         return {axis: scale for axis, scale in zip(_named_axes(node), factors, strict=False) if 0 < scale < 2**31}

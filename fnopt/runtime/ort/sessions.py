@@ -35,12 +35,12 @@ class Sessions:
     """Opens sessions on the chosen devices."""
 
     def __init__(self, devices: Sequence[str], jit_level: int) -> None:
-        """At level 0, ONNX Runtime runs each node as it is."""
+        """`jit_level` chooses ONNX Runtime's optimizations. At level 0 there are none."""
         self._providers, self._jit_level = [_provider(device) for device in devices], jit_level
         self.on_cpu_only = all(name == _CPU for name, _ in self._providers)
 
     def open(self, fragment: Fragment, *, is_alone: bool) -> Session:
-        """The session copies the fragment's weights."""
+        """Open a session, which copies the weights. `is_alone` says that no other session runs in turn with it."""
         options, files = _options(self._jit_level, is_alone), fragment.files()
         _add_files(options, files)
         return self._start(fragment.proto.SerializeToString(), options)
@@ -61,7 +61,7 @@ class Sessions:
         return model, folder / _DATA_FILE
 
     def reopen(self, model: bytes, data: memoryview, *, is_alone: bool) -> Session:
-        """A session from what `export` wrote. It reads its weights from `data`, without a copy."""
+        """Open a session from what `export` wrote. It reads its weights from `data`, without a copy."""
         options, files = _options(0, is_alone), {_DATA_FILE: np.frombuffer(data, np.uint8)} if len(data) else {}
         _add_files(options, files)
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
@@ -70,7 +70,7 @@ class Sessions:
         return session
 
     def open_lightly(self, proto: onnx.ModelProto, threads: int = 1) -> Session:
-        """A session that holds no memory between runs, for a model without weights. It takes half a millisecond."""
+        """Open a model without weights in half a millisecond, as a session that holds no memory between runs."""
         options = _options(0, is_alone=False)
         options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = threads, False, False
         return self._start(proto.SerializeToString(), options)
