@@ -72,12 +72,12 @@ def _sessions(request: Request) -> Sessions | None:
 def _planned(
     job: Optimization, request: Request, sessions: Callable[[], Sessions | None]
 ) -> tuple[CompiledExecutable, Plan]:
-    from fnopt.runtime.interpreter import Setting
+    from fnopt.runtime.interpreter import PlanContext
     from fnopt.runtime.planner import plan
 
     result = job.result()
     with watching(job.files):
-        made = plan(Setting(result.read_only_model(), request.kernels, sessions(), result.control_rets))
+        made = plan(PlanContext(result.read_only_model(), request.kernels, sessions(), result.control_rets))
     return CompiledExecutable(made, result.report, result.read_only_model), made
 
 

@@ -79,9 +79,9 @@ class InterpreterExecutable(Executable):
         # Imported here, as an executable that comes whole from the cache needs no onnx.
         from fnopt.model.load import load
         from fnopt.model.memory import collection_paused
-        from fnopt.runtime.interpreter import Setting
+        from fnopt.runtime.interpreter import PlanContext
         from fnopt.runtime.planner import plan
 
         kernels = gather_host_kernels(host_kernels)
         with collection_paused():
-            super().__init__(plan(Setting(load(model).to_model(), kernels)))
+            super().__init__(plan(PlanContext(load(model).to_model(), kernels)))

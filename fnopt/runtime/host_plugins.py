@@ -12,7 +12,7 @@ from fnopt.runtime.host import HostKernel, Operator
 
 
 def gather_host_kernels(given: Iterable[HostKernel | type[HostKernel]]) -> dict[Operator, HostKernel]:
-    """Those of the installed extensions, overridden by those given."""
+    """Return the host kernels of the installed extensions, overridden by those given."""
     own: dict[Operator, HostKernel] = {}
     for kernel in map(_instance, [given] if isinstance(given, HostKernel | type) else given):
         if own.setdefault(_operator(kernel), kernel) is not kernel:

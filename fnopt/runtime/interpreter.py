@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Setting:
+class PlanContext:
     """The inputs and the growing results of planning, which a model shares with the functions that it calls."""
 
     model: ir.Model
@@ -48,44 +48,44 @@ class Setting:
 class Interpreter:
     """Plans the model's main graph, or else a `source` that holds one call of `callee`."""
 
-    def __init__(self, setting: Setting, source: ir.Graph | None = None, callee: ir.Function | None = None) -> None:
-        model, self.setting = setting.model, setting
-        self.unit = WorkingGraph(
+    def __init__(self, context: PlanContext, source: ir.Graph | None = None, callee: ir.Function | None = None) -> None:
+        model, self.context = context.model, context
+        self.working_graph = WorkingGraph(
             model.graph if source is None else source,
             inline=functions.inlinable_functions(model) if callee is None else {callee.identifier(): callee},
-            opaque=setting.host_kernels.keys(),
+            opaque=context.host_kernels.keys(),
             ir_version=model.ir_version,
             sparse_is_constant=True,
         )
-        self._calls = HostCalls(setting.host_kernels, self.unit.sizes)
-        self.inference = Inference(self.unit, declare=self._calls.declare)
+        self._calls = HostCalls(context.host_kernels, self.working_graph.sizes)
+        self.inference = Inference(self.working_graph, declare=self._calls.declare)
 
     def derive_shapes(self) -> None:
         self.inference.bind_inputs()
-        self.inference.infer_graph(self.unit.graph)
+        self.inference.infer_graph(self.working_graph.graph)
 
     def program(self, graph: Graph, captures: Sequence[Value] = ()) -> Program:
         """Return a program whose arguments are the graph's inputs, followed by the outer values in `captures`."""
-        return Program([*graph.inputs, *captures], self.steps(graph), graph.outputs, self.setting.weights.array)
+        return Program([*graph.inputs, *captures], self.steps(graph), graph.outputs, self.context.weights.array)
 
     def steps(self, graph: Graph) -> list[Step]:
         return [in_single_precision(self.host_step(node, "everything is interpreted")) for node in graph.sort()]
 
     def host_step(self, node: Node, reason: str) -> Step:
-        if (node.domain, node.op_type) in self.setting.host_kernels:
+        if (node.domain, node.op_type) in self.context.host_kernels:
             placement = Placement(node.label, node.op_type, "host kernel", "one is registered for it")
-            self.setting.placement.append(placement)
+            self.context.placement.append(placement)
             return Step(self.host_call(node), node.inputs, node.outputs, node)
-        self.setting.placement.append(Placement(node.label, node.op_type, "interpreter", reason))
+        self.context.placement.append(Placement(node.label, node.op_type, "interpreter", reason))
         inputs: Sequence[Value] = node.inputs
-        callee = self.setting.model.functions.get(node.origin.op_identifier()) if node.origin else None
+        callee = self.context.model.functions.get(node.origin.op_identifier()) if node.origin else None
         standard = self._signature(node)
         if callee is not None:
             kernel = self._function_kernel(node, callee)
         elif standard and node.op_type in CONTROL_FLOW:
             captures = list(dict.fromkeys(value for body in node.subgraphs() for value in body.captures()))
             bodies = {name: self.program(body, captures) for name, (body,) in node.bodies.items()}
-            kernel, inputs = control_kernel(node, bodies, self.unit.opset), [*inputs, *captures]
+            kernel, inputs = control_kernel(node, bodies, self.working_graph.opset), [*inputs, *captures]
         elif standard:
             kernel = _standard_kernel(node, standard)
         else:
@@ -99,7 +99,7 @@ class Interpreter:
     def _signature(self, node: Node) -> Signature | None:
         if node.domain not in ("", ml.DOMAIN) or node.op_type == "Constant":
             return None
-        return signature(node.op_type, self.unit.opset_imports.get(node.domain, 0), node.domain)
+        return signature(node.op_type, self.working_graph.opset_imports.get(node.domain, 0), node.domain)
 
     def _function_kernel(self, call: Node, callee: ir.Function) -> Kernel:
         """Return a kernel that calls a function which could not be inlined, as when it has an opset of its own."""
@@ -115,26 +115,26 @@ class Interpreter:
         source = ir.Graph(
             [value for value in inputs if value], outputs, nodes=[node], opset_imports=callee.opset_imports
         )
-        planner = type(self)(self.setting, source, callee)
+        planner = type(self)(self.context, source, callee)
         planner.derive_shapes()
-        program = planner.program(planner.unit.graph)
+        program = planner.program(planner.working_graph.graph)
         return lambda *arguments: program(*(a for a, value in zip(arguments, inputs, strict=True) if value))
 
     def _reference_kernel(self, node: Node, inputs: list[Value]) -> Kernel:
-        fragment = Fragment([node], inputs, node.named_outputs, self.unit.opset_imports)
+        fragment = Fragment([node], inputs, node.named_outputs, self.working_graph.opset_imports)
         weights, graph = fragment.take_weights_as_inputs(), fragment.proto.graph
         for attribute in graph.node[0].attribute:
             if attribute.HasField("g"):  # some operators there hide the outer graph from their bodies
                 attribute.g.initializer.extend(graph.initializer)
         try:
-            run = evaluator(graph, [*fragment.input_names, *weights], dict(self.unit.opset_imports))
+            run = evaluator(graph, [*fragment.input_names, *weights], dict(self.working_graph.opset_imports))
         except Exception as error:
             raise CompileError(
                 f"nothing implements {node.describe()}, which takes ({', '.join(map(_type_text, node.inputs))}); "
                 f"write it in Python, with @fnopt.host_kernel({node.domain!r}, {node.op_type!r}), "
                 "and give it in host_kernels"
             ) from error
-        arrays = [self.setting.weights.array(value) for value in weights.values()]
+        arrays = [self.context.weights.array(value) for value in weights.values()]
 
         def kernel(*arguments: Any) -> list[Any]:
             results = iter(run(*arguments, *arrays))

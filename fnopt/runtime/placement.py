@@ -24,8 +24,8 @@ class SupportCheck:
     """Finds out which nodes of one working graph ONNX Runtime can run correctly."""
 
     def __init__(self, inference: Inference, sessions: Sessions) -> None:
-        self._inference, self._unit = inference, inference.unit
-        self.opsets = runtime_opsets(self._unit.opset_imports)
+        self._inference, self._working_graph = inference, inference.unit
+        self.opsets = runtime_opsets(self._working_graph.opset_imports)
         self._trials = NodeSessions(sessions, output_types)  # ONNX Runtime's own list of kernels misses some.
 
     def may_take_whole(self, graph: Graph) -> bool:
@@ -56,10 +56,10 @@ class SupportCheck:
         return None
 
     def _known_objection(self, node: Node) -> str | None:
-        if (node.domain, node.op_type) in self._unit.opaque:
+        if (node.domain, node.op_type) in self._working_graph.opaque:
             return "a host kernel is registered for it"
-        if is_too_new(node, self._unit.opset):
-            return f"it is of opset {self._unit.opset}, and ONNX Runtime stops at {NEWEST_OPSET}"
+        if is_too_new(node, self._working_graph.opset):
+            return f"it is of opset {self._working_graph.opset}, and ONNX Runtime stops at {NEWEST_OPSET}"
         return deviation(node)
 
     def _record_type(self, value: Value, name: str) -> None:

@@ -13,7 +13,7 @@ from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.model.memory import collection_paused
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.interface import Interface
-from fnopt.runtime.interpreter import Interpreter, Setting
+from fnopt.runtime.interpreter import Interpreter, PlanContext
 from fnopt.runtime.ort.empty_operands import GUARDED_LAYERS, guard_recurrent_layers
 from fnopt.runtime.ort.support import PASSABLE_TYPES
 from fnopt.runtime.placement import SupportCheck, in_rounds
@@ -29,17 +29,17 @@ class RefusedModelError(CompileError):
     """ONNX Runtime refuses the nodes that it was given. Another placement may still work."""
 
 
-def plan(setting: Setting) -> Plan:
+def plan(context: PlanContext) -> Plan:
     """Decide where each node runs, and open the sessions. If there is no way to open any, all is interpreted."""
     with collection_paused():
-        planner = Planner(setting) if setting.sessions else Interpreter(setting)
+        planner = Planner(context) if context.sessions else Interpreter(context)
         planner.derive_shapes()
-        graph = planner.unit.graph
+        graph = planner.working_graph.graph
         interface = Interface.of(graph)
         if isinstance(planner, Planner) and (session := planner.whole_session()):
-            return Plan(interface, setting.placement, session=session)
+            return Plan(interface, context.placement, session=session)
         names = [value.name or "" for value in graph.inputs]
-        defaults = {value.name or "": setting.weights.array(value) for value in graph.defaults}
+        defaults = {value.name or "": context.weights.array(value) for value in graph.defaults}
         program = planner.program(graph)
 
     def run(places: Sequence[int], feed: Mapping[str, Any]) -> list[Any]:
@@ -47,7 +47,7 @@ def plan(setting: Setting) -> Plan:
             results = program(*map({**defaults, **feed}.get, names))
         return [owned(results[place]) for place in places]
 
-    return Plan(interface, setting.placement, program=run)
+    return Plan(interface, context.placement, program=run)
 
 
 class Planner(Interpreter):
@@ -59,12 +59,12 @@ class Planner(Interpreter):
 
     @property
     def _sessions(self) -> Sessions:
-        assert self.setting.sessions is not None
-        return self.setting.sessions
+        assert self.context.sessions is not None
+        return self.context.sessions
 
     def whole_session(self) -> Session | None:
         """Open one session for the whole main graph, or return None if ONNX Runtime cannot take all of it."""
-        graph = self.unit.graph
+        graph = self.working_graph.graph
         if graph.origin is None or not self._support.may_take_whole(graph):
             return None
         nodes = graph.sort()
@@ -103,7 +103,7 @@ class Planner(Interpreter):
                 self._sessions.on_cpu_only and value.dtype in PASSABLE_TYPES and _is_read_outside(value, members)
             )
         )
-        weights = {name: self.setting.weights.array(value) for name, value in shared.items()}
+        weights = {name: self.context.weights.array(value) for name, value in shared.items()}
         session = self._open(fragment, nodes, is_alone=False)
         input_names, output_names = fragment.input_names, fragment.output_names
 
@@ -111,10 +111,10 @@ class Planner(Interpreter):
             feed = {name: value for name, value in zip(input_names, arguments, strict=True) if value is not None}
             return session.run(output_names, feed | weights)
 
-        return Step(run, inputs, outputs, self.setting.session_count - 1)
+        return Step(run, inputs, outputs, self.context.session_count - 1)
 
     def _open(self, fragment: Fragment, nodes: Sequence[Node], *, is_alone: bool) -> Session:
-        setting = self.setting
+        context = self.context
         nodes = [*nodes, *(each for node in nodes for body in node.subgraphs() for each in body.walk())]
         if any(node.op_type in GUARDED_LAYERS for node in nodes):
             guard_recurrent_layers(fragment.proto)
@@ -125,15 +125,15 @@ class Planner(Interpreter):
         except Exception as error:
             raise RefusedModelError(f"ONNX Runtime refuses a part of the model: {summary(error)}") from error
         for node in nodes:
-            setting.placement.append(
-                Placement(node.label, node.op_type, "onnxruntime", "it has a kernel", setting.session_count)
+            context.placement.append(
+                Placement(node.label, node.op_type, "onnxruntime", "it has a kernel", context.session_count)
             )
-        setting.session_count += 1
+        context.session_count += 1
         return session
 
     def _is_control(self, node: Node) -> bool:
         """Tell whether the node must run, or was inlined from a call that must, whose name it then starts with."""
-        return any(f"{node.name}/".startswith(f"{name}/") for name in self.setting.control_rets)
+        return any(f"{node.name}/".startswith(f"{name}/") for name in self.context.control_rets)
 
 
 def _is_read_outside(value: Value, members: set[Node]) -> bool:

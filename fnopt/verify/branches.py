@@ -11,14 +11,14 @@ from fnopt.verify.dead import Axis, dead_bodies
 from fnopt.verify.fingerprints import Fingerprints
 from fnopt.verify.monitor import Detour
 from fnopt.verify.pair import Pair
-from fnopt.verify.runs import Runnable
+from fnopt.verify.runs import PlannedModel
 
 
 @dataclass(frozen=True)
 class Part:
     """A body that no input has reached, although the node that owns it has run."""
 
-    model: Runnable
+    model: PlannedModel
     owner: Node
     attribute: str
     body: Graph
@@ -39,7 +39,7 @@ class Branches:
 
     @property
     def exist(self) -> bool:
-        return any(model.plan.setting.control_nodes for model in self._models)
+        return any(model.context.control_nodes for model in self._models)
 
     def note(self, bodies: Collection[Graph], *, on_detour: bool) -> bool:
         """Record that both models were compared on inputs that ran these bodies, and tell whether any is new."""
@@ -52,9 +52,9 @@ class Branches:
         """If bodies are left, find the dead ones, and pair the two models' control nodes."""
         if self._unreached(self._compared):
             for model in self._models:
-                self._dead |= dead_bodies(model.plan, self._reached, nonempty, one_size_per_name)
+                self._dead |= dead_bodies(model, self._reached, nonempty, one_size_per_name)
             first, second = (
-                [node for node in model.plan.setting.control_nodes if not self._is_dead(node.graph)]
+                [node for node in model.context.control_nodes if not self._is_dead(node.graph)]
                 for model in self._models
             )
             self._twins = _paired(first, second)
@@ -74,11 +74,11 @@ class Branches:
         """Make each control node with a live body that no input reaches run that body too, or stop doing so."""
         detours: dict[Node, Detour] = {}
         for model in self._models if wanted else ():
-            for node in model.plan.setting.control_nodes:
+            for node in model.context.control_nodes:
                 if any(body not in self._reached and body not in self._dead for body in node.subgraphs()):
                     detours |= self._detours(node, model.is_reference)
         for model in self._models:
-            model.plan.setting.monitor.detours = detours
+            model.context.monitor.detours = detours
 
     def _detours(self, node: Node, is_of_reference: bool) -> dict[Node, Detour]:
         twin = self._twins.get(node)
@@ -100,7 +100,7 @@ class Branches:
         return [
             Part(model, node, attribute, body)
             for model in self._models
-            for node in model.plan.setting.control_nodes
+            for node in model.context.control_nodes
             if node.graph.parent is None or node.graph in reached
             for attribute, bodies in node.bodies.items()
             for body in bodies

@@ -48,7 +48,7 @@ def compare(
         return Verification("not_verifiable", str(error))
     try:
         with (
-            contextlib.closing(Deployment(candidate, pair.candidate.plan.setting.seeds)) as deployment,
+            contextlib.closing(Deployment(candidate, pair.candidate.context.seeds)) as deployment,
             contextlib.closing(Judge(pair, tolerance, deployment)) as judge,
             np.errstate(all="ignore"),
         ):

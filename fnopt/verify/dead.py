@@ -10,7 +10,7 @@ from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.operators import RANDOM
-from fnopt.verify.nodewise import Nodewise
+from fnopt.verify.runs import PlannedModel
 
 Axis = tuple[str, int]
 """An input's name, and one of its axes."""
@@ -19,17 +19,17 @@ _MOST_ROUNDS = 6
 
 
 def dead_bodies(
-    plan: Nodewise, reached: Collection[Graph], nonempty: Collection[Axis], one_size_per_name: bool
+    planned: PlannedModel, reached: Collection[Graph], nonempty: Collection[Axis], one_size_per_name: bool
 ) -> set[Graph]:
     """Return the bodies that were not reached although their node has run, and decides the same on every input.
 
     The axes in `nonempty` are taken never to have the size 0.
     """
-    model = plan.setting.model
+    model = planned.context.model
     unit = WorkingGraph(
         model.graph,
         inline=inlinable_functions(model),
-        opaque=plan.unit.opaque,
+        opaque=planned.context.host_kernels.keys(),
         ir_version=model.ir_version,
         sparse_is_constant=True,
         promises=Promises(one_size_per_name=one_size_per_name),
@@ -41,7 +41,7 @@ def dead_bodies(
     decided = {node.position for node in unit.graph.walk() if node.bodies and _is_decided(node, varying)}
     return {
         body
-        for node in plan.unit.graph.walk()
+        for node in planned.graph.walk()
         if node.position in decided and (node.graph.parent is None or node.graph in reached)
         for body in node.subgraphs()
         if body not in reached

@@ -84,10 +84,10 @@ class Judge:
 
     def _needs_every_step(self) -> bool:
         """Tell whether one session would leave something unseen, or might crash or loop for ever."""
-        settings = [model.plan.setting for model in (self._pair.reference, self._pair.candidate)]
-        has_other_domains = any(node.domain for node in self._pair.candidate.plan.unit.graph.walk())
+        contexts = [model.context for model in (self._pair.reference, self._pair.candidate)]
+        has_other_domains = any(node.domain for node in self._pair.candidate.graph.walk())
         is_hidden = has_other_domains or any(
-            each.control_nodes or each.seeds or each.host_kernels.keys() & _operators(each.model) for each in settings
+            each.control_nodes or each.seeds or each.host_kernels.keys() & _operators(each.model) for each in contexts
         )
         return is_hidden or bool(self._pair.reference.watched or self.missing) or self._tolerance != Tolerance()
 
@@ -183,8 +183,8 @@ class Judge:
 
     @functools.cached_property
     def _original(self) -> Deployment:
-        setting = self._pair.reference.plan.setting
-        return Deployment(setting.model, setting.seeds)
+        context = self._pair.reference.context
+        return Deployment(context.model, context.seeds)
 
     def close(self) -> None:
         if "_original" in vars(self):
@@ -207,7 +207,7 @@ class Judge:
 
     def _check_shapes(self, results: Mapping[str, Any], feed: Feed) -> None:
         """Catch an output whose size was dynamic, and is now declared to be what it was on some other input."""
-        old, new = (model.plan.setting.model.graph.outputs for model in (self._pair.reference, self._pair.candidate))
+        old, new = (model.context.model.graph.outputs for model in (self._pair.reference, self._pair.candidate))
         for before, after in zip(old, new, strict=True):
             array = results.get(after.name or "")
             if isinstance(array, np.ndarray) and array.size and _fits(array, before) and not _fits(array, after):

@@ -33,6 +33,8 @@ _BLIND = 0.05
 
 @dataclass(frozen=True)
 class Finding:
+    """A tensor that differs between the models, and the node that computes it."""
+
     tensor: str
     node: str
     difference: Difference
@@ -46,7 +48,7 @@ class _Checkpoint:
     name: str
     plain: Column
     noisy: Callable[[int], Any]
-    """Gives its value on one feed, with noise. Few are ever asked for."""
+    """Computes the tensor on one feed with noise. It is a function because it is seldom needed."""
 
 
 class Lockstep:
@@ -62,22 +64,21 @@ class Lockstep:
 
     def run(self) -> Lockstep:
         for order, step in enumerate(self.candidate.advance()):
-            for value in step.outputs:
-                self._meet(value, step, order)
+            for value, column in zip(step.outputs, self.candidate.produced, strict=True):
+                self._compare(value, column, step, order)
         self._advance_reference(None)
         return self
 
     def origin_of(self, output: str, index: int) -> Finding | None:
         """Return the first difference behind that in an output or, for any other name, the first of all."""
-        graph = self.candidate.graph
+        graph = self.candidate.model.graph
         assert graph.origin is not None
         for declared, value in zip(graph.origin.outputs, graph.outputs, strict=True):
             if declared.name == output:
                 return self._origins.get((value, index))
         return next((finding for (_, feed), finding in self._origins.items() if feed == index), None)
 
-    def _meet(self, value: Value, step: Step, order: int) -> None:
-        own = self.candidate.values[value]
+    def _compare(self, value: Value, own: Column, step: Step, order: int) -> None:
         held = self._advance_reference(value.name) if value.name in self._names else None
         for index in set(self.candidate.live) & set(self.reference.live):
             inherited = [found for source in step.inputs if (found := self._origins.get((source, index)))]
@@ -113,27 +114,27 @@ class Lockstep:
 
 def _checkpoints(run: Run, names: Collection[str]) -> Iterator[_Checkpoint]:
     """Take `run` to its end, and stop at each tensor that has one of `names`."""
-    noise, drifted = Noise(), dict[Value, Column]()
+    noise, drifted, freed_by = Noise(), dict[Value, Column](), run.model.program.freed_by
     for step in run.advance():
         arguments = [drifted.get(value, column) for value, column in zip(step.inputs, run.arguments, strict=True)]
         is_exact = (
             isinstance(step.subject, Node) and step.subject.op in EXACT_OPS and drifted.keys().isdisjoint(step.inputs)
         )
         for place, value in enumerate(step.outputs):
-            plain = run.values[value]
+            plain = run.produced[place]
             noisy = plain.__getitem__ if is_exact else _with_noise(run, step, arguments, place, noise)
             if value.name and value.name in names:
                 yield _Checkpoint(value.name, plain, noisy)
-            elif not is_exact and run.readers[value]:
+            elif not is_exact and freed_by.get(value) is not step:
                 drifted[value] = [noisy(index) if index in run.live else each for index, each in enumerate(plain)]
         for value in step.inputs:
-            if not run.readers[value]:
+            if freed_by.get(value) is step:
                 drifted.pop(value, None)
 
 
 def _with_noise(run: Run, step: Step, arguments: list[Column], place: int, noise: Noise) -> Callable[[int], Any]:
     """Return a function that runs the step again on one feed, with noise in its first operand and in its results."""
-    plain, op = run.values[step.outputs[place]], step.subject.op_type if isinstance(step.subject, Node) else ""
+    plain, op = run.produced[place], step.subject.op_type if isinstance(step.subject, Node) else ""
 
     def again(index: int) -> Any:
         run.monitor.noise, run.monitor.record = noise, Record()

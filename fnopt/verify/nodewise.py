@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import os
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,13 +19,12 @@ from fnopt.errors import CompileError
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.operators import RANDOM
 from fnopt.kernels.table import Kernel
-from fnopt.model.lists import attribute_key
 from fnopt.runtime.control import CONTROL_FLOW
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host_call import HostCall
-from fnopt.runtime.interpreter import Interpreter, Setting
+from fnopt.runtime.interpreter import Interpreter, PlanContext
 from fnopt.runtime.ort.empty_operands import hazard_of
-from fnopt.runtime.ort.sessions import unchecked_run
+from fnopt.runtime.ort.node_sessions import NodeSessions
 from fnopt.runtime.ort.support import LAST_RUNNABLE_OPSET, PASSABLE_TYPES, is_too_new, runtime_opsets
 from fnopt.runtime.program import Step
 from fnopt.verify.monitor import Monitor
@@ -50,22 +49,23 @@ class UnsafeOperandError(Exception):
 
 
 @dataclass
-class Shared:
+class SharedState:
     """What the runs of two models have in common."""
 
-    kernels: dict[Hashable, Kernel | None] = field(default_factory=dict)
-    """Sessions, by what they compute. None where ONNX Runtime has no kernel."""
+    kernels: NodeSessions[Kernel | None]
     interpreted: set[str] = field(default_factory=set)
     """Operators that ONNX Runtime took, but then refused to run in the first model."""
     is_settled: bool = False
     """Whether the first model has run to its end. A later refusal is then of the inputs, and not of the operator."""
     names: frozenset[str] = frozenset()
-    """The tensors that both models have."""
+    """The names of the tensors that both models compute."""
 
 
-@dataclass
-class NodewiseSetting(Setting):
-    shared: Shared = field(default_factory=Shared)
+@dataclass(kw_only=True)
+class NodewiseContext(PlanContext):
+    """Adds what a verification needs to know about one model, and to steer it."""
+
+    shared: SharedState
     monitor: Monitor = field(default_factory=Monitor)
     control_nodes: list[Node] = field(default_factory=list)
     """The nodes with subgraphs, each after those inside it."""
@@ -74,21 +74,23 @@ class NodewiseSetting(Setting):
     unnamed_draws: itertools.count[int] = field(default_factory=itertools.count)
 
 
-class Nodewise(Interpreter):
-    setting: NodewiseSetting
+class NodewisePlanner(Interpreter):
+    """Plans a step for each node, which finds its kernel when it first runs."""
+
+    context: NodewiseContext
 
     def derive_shapes(self) -> None:
-        """Nothing here needs them: each node sees the types of its arguments when it runs."""
+        """Skip shape inference: each node sees the types of its arguments when it runs."""
 
     def steps(self, graph: Graph) -> list[Step]:
         steps = [self._step(node) for node in graph.sort()]
         if graph.owner is not None:
-            steps.append(Step(self.setting.monitor.end_of(graph), graph.outputs, (), graph.owner))
+            steps.append(Step(self.context.monitor.end_of(graph), graph.outputs, (), graph.owner))
         return steps
 
     def host_call(self, node: Node) -> Kernel:
-        """What must be a constant need not be one yet in a model that is not optimized."""
-        kernel = self.setting.host_kernels[node.domain, node.op_type]
+        """Take the kernel's constant inputs from each call, since they may not be folded yet in this model."""
+        kernel = self.context.host_kernels[node.domain, node.op_type]
         return lambda *inputs: HostCall(
             kernel, node, {i: inputs[i] for i in kernel.constant_inputs if i < len(inputs)}
         )(*inputs)
@@ -96,22 +98,22 @@ class Nodewise(Interpreter):
     def _step(self, node: Node) -> Step:
         if _draws(node):
             self._seed(node)
-        is_call = node.origin is not None and node.origin.op_identifier() in self.setting.model.functions
-        if is_call or (node.domain, node.op_type) in self.setting.host_kernels:
+        is_call = node.origin is not None and node.origin.op_identifier() in self.context.model.functions
+        if is_call or (node.domain, node.op_type) in self.context.host_kernels:
             return self._on_host(node)
         if not node.bodies:
             return Step(_Dispatcher(self, node), node.inputs, node.outputs, node)
         step = self._on_host(node)
-        self.setting.control_nodes.append(node)
+        self.context.control_nodes.append(node)
         if node.domain or node.op_type not in CONTROL_FLOW:
             return self._with_its_subgraphs(node, step)
         if node.op_type in ("If", "Loop"):
-            step.kernel = self.setting.monitor.with_detour(node, step.kernel)
+            step.kernel = self.context.monitor.with_detour(node, step.kernel)
         return step
 
     def _with_its_subgraphs(self, node: Node, on_host: Step) -> Step:
         """Return a step that hands an operator such as BeamSearch to ONNX Runtime whole, if it has that operator."""
-        inputs, sessions, opened = free_values([node]), self.setting.sessions, list[Any]()
+        inputs, sessions, opened = free_values([node]), self.context.sessions, list[Any]()
         hazard = hazard_of(node)
 
         def kernel(*arguments: Any) -> Sequence[Any]:
@@ -121,7 +123,7 @@ class Nodewise(Interpreter):
                 for value, argument in zip(inputs, arguments, strict=True):
                     value.dtype = _ELEMENT_TYPES.get(_kind(argument))
                 try:
-                    fragment = Fragment([node], inputs, node.outputs, runtime_opsets(self.unit.opset_imports))
+                    fragment = Fragment([node], inputs, node.outputs, runtime_opsets(self.working_graph.opset_imports))
                     opened.append((sessions.open(fragment, is_alone=False), fragment.input_names))
                 except Exception:
                     opened.append(None)
@@ -131,7 +133,7 @@ class Nodewise(Interpreter):
                 raise UnsafeOperandError
             else:
                 results = opened[0][0].run(None, dict(zip(opened[0][1], arguments, strict=True)))
-            self.setting.monitor.record.entered.update(node.subgraphs())
+            self.context.monitor.record.entered.update(node.subgraphs())
             return results
 
         return Step(kernel, inputs, node.outputs, node)
@@ -147,10 +149,10 @@ class Nodewise(Interpreter):
             return Step(refuse, node.inputs, node.outputs, node)
 
     def _seed(self, node: Node) -> None:
-        """The same draw in both models gets the same seed, and no two draws of one model do."""
+        """Give a random node a seed that it shares with its twin in the other model, and with no other node."""
         name = node.output.name or ""
-        identity = name if name in self.setting.shared.names else f"#{next(self.setting.unnamed_draws)}"
-        seed = self.setting.seeds[name] = zlib.crc32(identity.encode()) % (1 << 23) + 1
+        identity = name if name in self.context.shared.names else f"#{next(self.context.unnamed_draws)}"
+        seed = self.context.seeds[name] = zlib.crc32(identity.encode()) % (1 << 23) + 1
         if node.signature and "seed" in node.signature.attributes and all(a.name != "seed" for a in node.attributes):
             node.attributes = [*node.attributes, ir.Attr("seed", node.signature.attributes["seed"], seed)]
 
@@ -158,20 +160,11 @@ class Nodewise(Interpreter):
 class _Dispatcher:
     """Finds the kernel for a node once its arguments' types are known."""
 
-    __slots__ = (
-        "_by_types",
-        "_draws",
-        "_interpreted",
-        "_is_in_a_loop",
-        "_monitor",
-        "_node",
-        "_op",
-        "_planner",
-    )
+    __slots__ = ("_by_types", "_draws", "_interpreted", "_is_in_a_loop", "_monitor", "_node", "_op", "_planner")
 
-    def __init__(self, planner: Nodewise, node: Node) -> None:
+    def __init__(self, planner: NodewisePlanner, node: Node) -> None:
         self._planner, self._node, self._op, self._draws = planner, node, node.op_type, _draws(node)
-        self._monitor, self._interpreted = planner.setting.monitor, planner.setting.shared.interpreted
+        self._monitor, self._interpreted = planner.context.monitor, planner.context.shared.interpreted
         self._by_types: dict[tuple[Any, ...], Kernel] = {}
         owner = node.graph.owner
         while owner is not None and owner.op_type == "If":
@@ -202,63 +195,33 @@ class _Dispatcher:
         return lambda *arguments: step.kernel(*(arguments[place] for place in places))
 
     def _session_kernel(self, types: tuple[Any, ...]) -> Kernel | None:
-        node, unit, kernels = self._node, self._planner.unit, self._planner.setting.shared.kernels
-        settings = tuple(map(attribute_key, node.attributes))
-        wanted = tuple([value.name != "" for value in node.outputs])
-        key = node.domain, node.op_type, unit.opset_imports.get(node.domain), settings, types, wanted
-        if key not in kernels or self._draws:
-            kernels[key] = None if is_too_new(node, unit.opset) else self._open(types, wanted)
-        kernel, hazard = kernels[key], hazard_of(node)
-        if kernel is None or hazard is None:
-            return kernel
+        node, planner = self._node, self._planner
+        # Each operand is an input of any shape, so that one session serves all the nodes that are alike.
+        operands = [ABSENT if value is ABSENT else Value() for value in node.inputs]
+        for value, kind in zip(operands, types, strict=True):
+            if value is not ABSENT:
+                value.dtype = _ELEMENT_TYPES.get(kind)
+                if value.dtype is None:  # Sequences, and the types that NumPy lacks, are for the interpreter.
+                    return None
+        if is_too_new(node, planner.working_graph.opset):
+            return None
+        opsets = runtime_opsets(planner.working_graph.opset_imports)
+        if self._op in RANDOM:  # At any opset it must be the same generator that draws.
+            opsets[""] = min(opsets[""], LAST_RUNNABLE_OPSET.get(self._op, opsets[""]))
+        threads, hazard = THREADS if self._op in _HEAVY else 1, hazard_of(node)
+        kernel = planner.context.shared.kernels.get(node, operands, opsets, threads, reuse=not self._draws)
+        if not callable(kernel):
+            return None
 
         def guarded(*arguments: Any) -> Sequence[Any]:
-            if hazard(arguments):
+            if hazard and hazard(arguments):
                 raise UnsafeOperandError
             return kernel(*arguments)
 
-        return guarded
-
-    def _open(self, types: tuple[Any, ...], wanted: tuple[bool, ...]) -> Kernel | None:
-        node, sessions = self._node, self._planner.setting.sessions
-        assert sessions is not None
-        given = [value is not ABSENT for value in node.inputs]
-        if not all(kind in _ELEMENT_TYPES for kind in itertools.compress(types, given)):
-            return None  # sequences and the types that NumPy lacks are for the interpreter
-        opsets = runtime_opsets(self._planner.unit.opset_imports)
-        if node.op_type in RANDOM:  # at any opset it must be the same generator that draws
-            opsets[""] = min(opsets[""], LAST_RUNNABLE_OPSET.get(node.op_type, opsets[""]))
-        fragment = _alone(node, types, opsets)
-        try:
-            session = sessions.open_lightly(fragment.proto, THREADS if node.op_type in _HEAVY else 1)
-        except Exception:
-            return None
-        if not all(output.type in _PASSABLE or "map" in output.type for output in session.get_outputs()):
-            return None
-        inputs, outputs, run = fragment.input_names, fragment.output_names, unchecked_run(session)
-        if all(given) and all(wanted):
-            return lambda *arguments: run(outputs, dict(zip(inputs, arguments, strict=True)), None)
-
-        def kernel(*arguments: Any) -> list[Any]:
-            results = iter(run(outputs, dict(zip(inputs, itertools.compress(arguments, given), strict=True)), None))
-            return [next(results) if is_wanted else None for is_wanted in wanted]
-
-        return kernel
-
-
-def _alone(node: Node, types: Sequence[Any], opsets: dict[str, int]) -> Fragment:
-    """Each operand is an input of any shape, so that one session serves all the nodes that are alike."""
-    operands = [ABSENT if value is ABSENT else Value() for value in node.inputs]
-    for value, kind in zip(operands, types, strict=True):
-        if value is not ABSENT:
-            value.dtype = _ELEMENT_TYPES[kind]
-    twin = Node(node.graph, node.signature, operands, node.attrs, 0)
-    twin.origin, twin.attributes, twin.outputs = node.origin, node.attributes, node.outputs
-    return Fragment([twin], free_values([twin]), node.named_outputs, opsets)
+        return guarded if hazard else kernel
 
 
 _ELEMENT_TYPES = {dtype.numpy(): dtype for dtype in PASSABLE_TYPES}
-_PASSABLE = {f"tensor({dtype.name.lower()})" for dtype in _ELEMENT_TYPES.values()}
 
 
 def _kind(argument: Any) -> Any:

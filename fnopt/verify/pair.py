@@ -14,13 +14,14 @@ from fnopt.graph.operators import COMPARISONS, VIEWS
 from fnopt.limits import MOST_FEED_BYTES
 from fnopt.model.weights import LARGE
 from fnopt.runtime.host import HostKernel, Operator
+from fnopt.runtime.ort.node_sessions import NodeSessions, as_kernel
 from fnopt.runtime.ort.sessions import Sessions
-from fnopt.verify.nodewise import THREADS, Nodewise, NodewiseSetting, Shared
+from fnopt.verify.nodewise import THREADS, NodewiseContext, NodewisePlanner, SharedState
 from fnopt.verify.products import LargeProducts
-from fnopt.verify.runs import Runnable
+from fnopt.verify.runs import PlannedModel
 
 _DECIDING = (*COMPARISONS, "ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "Ceil", "Floor", "Round", "Sign")
-"""Their results hide any change in their operands that does not happen to cross a boundary."""
+"""The results of these operators hide any change in their operands that does not happen to cross a boundary."""
 _BOUNDING = ("Clip", "Min", "Max")
 _SATURATING = ("Sigmoid", "Tanh", "HardSigmoid")
 _MOST_WATCHED = 32
@@ -31,36 +32,36 @@ class Pair:
         self, reference: ir.Model, candidate: ir.Model, host_kernels: Mapping[Operator, HostKernel], *, is_bitwise: bool
     ) -> None:
         """With `is_bitwise`, equal nodes must give equal bits in both models."""
-        self.shared, sessions = Shared(), Sessions(["cpu"], 0)
+        sessions = Sessions(["cpu"], 0)
+        self.shared = SharedState(NodeSessions(sessions, as_kernel))
         plans = [
-            Nodewise(NodewiseSetting(model, host_kernels, sessions, shared=self.shared))
+            NodewisePlanner(NodewiseContext(model, host_kernels, sessions, shared=self.shared))
             for model in (reference, candidate)
         ]
-        first, second = (list(plan.unit.graph.walk()) for plan in plans)
+        first, second = (list(plan.working_graph.graph.walk()) for plan in plans)
         self.names = self.shared.names = frozenset(_computed_names(first) & _computed_names(second))
-        """The tensors that a node computes in both."""
+        """The names of the tensors that both models compute."""
         others = {_identity(node): node for node in second}
         self._twins = {identity: node for node in first if (identity := _identity(node)) in others}
         twins = [(node, others[key]) for key, node in self._twins.items() if _is_worth_watching(node, others[key])]
-        watched = {
+        watched: dict[Node | int, str] = {
             node: f"the inputs of the {node.op_type} node for {node.output.name}"
             for nodes in twins[-_MOST_WATCHED:]
             for node in nodes
         }
         self.reference, self.candidate = (
-            Runnable(
+            PlannedModel(
                 plan,
-                plan.steps(plan.unit.graph),
-                plan is plans[0],
                 watched,
                 self._stand_in,
-                LargeProducts(sessions, plan.setting.monitor, THREADS, is_bitwise=is_bitwise),
+                LargeProducts(sessions, plan.context.monitor, THREADS, is_bitwise=is_bitwise),
+                is_reference=plan is plans[0],
             )
             for plan in plans
         )
 
     def _stand_in(self, node: Node, arguments: Sequence[Any]) -> Sequence[Any] | None:
-        """Outputs for a node that has no kernel, if both models have it: any will do that are the same in both."""
+        """Make up outputs for a node that has no kernel, if both models have it. They need only be the same in both."""
         source = next((argument for argument in arguments if isinstance(argument, np.ndarray)), None)
         twin = self._twins.get(_identity(node))
         if source is None or twin is None or not node.outputs:

@@ -1,11 +1,9 @@
-"""One model's way through its nodes on several feeds at once, so that each weight is fetched once."""
+"""Running a model node by node on several feeds at once, so that each weight is read only once."""
 
 from __future__ import annotations
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
@@ -14,11 +12,11 @@ from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.model.transposing import row_major
 from fnopt.model.weights import LARGE, borrow_array
 from fnopt.runtime.ort.messages import cause_of, is_unsupported
-from fnopt.runtime.program import Step
+from fnopt.runtime.program import Program, Step
 from fnopt.runtime.values import constant_array, read_only
 from fnopt.verify.inputs.values import Feed
 from fnopt.verify.monitor import Failure, Record
-from fnopt.verify.nodewise import Nodewise, NoKernelError, UnsafeOperandError
+from fnopt.verify.nodewise import NodewisePlanner, NoKernelError, UnsafeOperandError
 from fnopt.verify.noise import Noise
 from fnopt.verify.products import LargeProducts
 from fnopt.verify.work import Work
@@ -33,36 +31,45 @@ UNKNOWN = _Unknown()
 """The value of whatever depends on a node that has no kernel."""
 
 Column = list[Any]
-"""One value on each feed."""
+"""A list with one tensor's value on each feed."""
 Results = Mapping[str, Any] | Failure
 """What a model gave on one feed: its outputs by name, and the inner values that are watched, by a label."""
 
 
-@dataclass
-class Runnable:
+class PlannedModel:
     """A model that is planned to run one node at a time."""
 
-    plan: Nodewise
-    steps: list[Step]
-    is_reference: bool
-    watched: Mapping[Node, str]
-    """The nodes whose operands are compared as outputs are, each with a label."""
-    stand_in: Callable[[Node, Sequence[Any]], Sequence[Any] | None]
-    """Makes up the outputs of a node that has no kernel."""
-    products: LargeProducts
+    def __init__(
+        self,
+        planner: NodewisePlanner,
+        watched: Mapping[Node | int, str],
+        stand_in: Callable[[Node, Sequence[Any]], Sequence[Any] | None],
+        products: LargeProducts,
+        *,
+        is_reference: bool,
+    ) -> None:
+        """The operands of the `watched` nodes are compared as outputs are, each under its label.
+
+        `stand_in` makes up the outputs of a node that has no kernel.
+        """
+        self.context, self.graph, self.is_reference = planner.context, planner.working_graph.graph, is_reference
+        self.watched, self.stand_in, self.products = watched, stand_in, products
+        self.program = Program(self.graph.inputs, planner.steps(self.graph), self.graph.outputs, lambda _: None)
 
 
 class Run:
+    """One run of a model on the feeds whose indices are in `live`. A feed that fails drops out, and the rest go on."""
+
     def __init__(
         self,
-        model: Runnable,
+        model: PlannedModel,
         feeds: Sequence[Feed],
         live: Sequence[int],
         noise: Noise | None = None,
         work: Work | None = None,
     ) -> None:
-        self._model, self._noise, self._work = model, noise, work
-        self.graph, self.monitor = model.plan.unit.graph, model.plan.setting.monitor
+        self.model, self._noise, self._work = model, noise, work
+        self.monitor = model.context.monitor
         self._count, self.live = len(feeds), list(live)
         """The feeds that have not failed."""
         self.failures: dict[int, str] = {}
@@ -71,38 +78,20 @@ class Run:
         self.missing: dict[Node, None] = {}
         """The nodes that have no kernel."""
         self.records = [Record() for _ in feeds]
-        self._outputs: list[Column] = []
-        self.values: dict[Value, Column] = {ABSENT: [None] * len(feeds)}
-        for value in self.graph.inputs:
-            default = value.origin and value.origin.const_value
-            fallback = constant_array(default) if default else None
-            self.values[value] = [feed.get(value.name or "", fallback) for feed in feeds]
+        self._inputs = [self._input(value, feeds) for value in model.graph.inputs]
+        self._outputs: list[Any] = []
         self.arguments: list[Column] = []
         """The arguments of the step that has just run."""
-        self.readers = Counter(value for step in model.steps for value in step.inputs)
-        """How often each value has yet to be read."""
-        self.readers.update([*self.graph.outputs, ABSENT])
+        self.produced: list[Column] = []
+        """The results of that step. A caller of `advance` may replace their entries, and later steps then see those."""
 
     def advance(self) -> Iterator[Step]:
-        """Yield each step once it has run. Until the next is asked for, its outputs in `values` may be replaced."""
-        values, readers, watched = self.values, self.readers, self._model.watched
-        for step in self._model.steps:
-            if not self.live:
-                return
-            self.monitor.noise, self.monitor.work = self._noise, self._work
-            self.arguments = [values.get(value) or self._constant(value) for value in step.inputs]
-            if step.subject in watched:
-                for index in self.live:
-                    self._note_arguments(watched[step.subject], index)  # type: ignore[index]
-            self._execute(step, self.arguments)
-            for value in step.inputs:
-                readers[value] -= 1
+        """Yield each step once it has run. This stops early if every feed has failed."""
+        steps = self.model.program.advance(self._inputs, self._outputs, self._run_step)
+        while self.live and (step := next(steps, None)):
             yield step
-            self.arguments = []
-            for value in (*step.inputs, *step.outputs):
-                if not readers[value]:
-                    values.pop(value, None)
-        self._outputs = [values.get(value) or self._constant(value) for value in self.graph.outputs]
+            self.arguments = self.produced = []
+        self._outputs = list(map(self._column, self._outputs, self.model.graph.outputs))
 
     def finish(self) -> Run:
         for _ in self.advance():
@@ -112,29 +101,45 @@ class Run:
     def results(self, index: int) -> Results:
         if index in self.failures:
             return Failure(self.failures[index])
-        assert self.graph.origin is not None
-        outputs = zip(self.graph.origin.outputs, self._outputs, strict=True)
+        assert self.model.graph.origin is not None
+        outputs = zip(self.model.graph.origin.outputs, self._outputs, strict=True)
         return {output.name or "": column[index] for output, column in outputs} | self.records[index].seen
 
-    def _constant(self, value: Value) -> Column:
+    def _input(self, value: Value, feeds: Sequence[Feed]) -> Column:
+        default = value.origin and value.origin.const_value
+        fallback = constant_array(default) if default else None
+        return [feed.get(value.name or "", fallback) for feed in feeds]
+
+    def _column(self, computed: Column | None, value: Value) -> Column:
+        """Return `computed`, unless `value` is a constant. A large constant is in memory only while its step runs."""
+        if computed is not None or value is ABSENT:
+            return computed or [None] * self._count
         assert value.tensor is not None
-        if value.nbytes >= LARGE and value.dtype != ir.DataType.STRING:
-            array = borrow_array(value.tensor)
-            return [
-                read_only(array if self._model.products.takes_transposed(value) else row_major(array))
-            ] * self._count
-        return self.values.setdefault(value, [constant_array(value.tensor)] * self._count)
+        if value.nbytes < LARGE or value.dtype == ir.DataType.STRING:
+            return [self.model.context.weights.array(value)] * self._count
+        array = borrow_array(value.tensor)
+        return [read_only(array if self.model.products.takes_transposed(value) else row_major(array))] * self._count
+
+    def _run_step(self, step: Step, operands: list[Column | None]) -> list[Column]:
+        self.monitor.noise, self.monitor.work = self._noise, self._work
+        self.arguments = list(map(self._column, operands, step.inputs))
+        if label := self.model.watched.get(step.subject):
+            for index in self.live:
+                self._note_arguments(label, index)
+        rows = self._on_each_feed(step, self.arguments)
+        self.produced = [[row[place] for row in rows] for place in range(len(step.outputs))]
+        return self.produced
 
     def _note_arguments(self, label: str, index: int) -> None:
         if not any(column[index] is UNKNOWN for column in self.arguments):
             self.records[index].seen[label] = [column[index] for column in self.arguments]
 
-    def _execute(self, step: Step, columns: list[Column]) -> None:
+    def _on_each_feed(self, step: Step, columns: list[Column]) -> list[Sequence[Any]]:
         rows: list[Sequence[Any]] = [(UNKNOWN,) * len(step.outputs)] * self._count
         errors: dict[int, Exception] = {}
         previous, done, monitor, records = None, 0, self.monitor, self.records
         is_pure = isinstance(step.subject, Node) and not step.subject.bodies and bool(step.subject.signature)
-        at_once = self._model.products.at_once(step, columns, self.live)
+        at_once = self.model.products.at_once(step, columns, self.live)
         for index, result in zip(self.live, at_once, strict=True) if at_once else ():
             rows[index] = (result,)
         for index in () if at_once else self.live:
@@ -155,29 +160,27 @@ class Run:
                 elif not self.missing:  # Otherwise a stand-in may be at fault, and the result is just unknown.
                     errors[index] = error
         if errors and self._turn_to_the_interpreter(step, errors):
-            self._execute(step, columns)
-            return
+            return self._on_each_feed(step, columns)
         for index, failure in errors.items():
             self.live.remove(index)
             self.unsafe.update([index] if _caused_by(failure, UnsafeOperandError) else [])
             rows[index] = (UNKNOWN,) * len(step.outputs)
             self.failures[index] = f"{step.describe()} failed: {cause_of(failure)}"
-        for place, value in enumerate(step.outputs):
-            self.values[value] = [row[place] for row in rows]
+        return rows
 
     def _without_kernel(self, node: Node, step: Step, arguments: list[Any], index: int) -> Sequence[Any] | None:
         self.missing[node] = None
-        results = self._model.stand_in(node, arguments) if node is step.subject else None
+        results = self.model.stand_in(node, arguments) if node is step.subject else None
         if results is not None:
             self._note_arguments(f"the inputs of the {node.op_type} node for {node.output.name}", index)
         return results
 
     def _turn_to_the_interpreter(self, step: Step, errors: dict[int, Exception]) -> bool:
-        """ONNX Runtime has kernels that refuse some attributes only when they run."""
+        """If the errors say that ONNX Runtime lacks a feature, interpret this operator from now on and return True."""
         op = step.subject.op_type if isinstance(step.subject, Node) else ""
         refused = len(errors) == len(self.live) and all(map(is_unsupported, errors.values()))
-        shared = self._model.plan.setting.shared
-        if not (self._model.is_reference and refused) or op in shared.interpreted or shared.is_settled:
+        shared = self.model.context.shared
+        if not (self.model.is_reference and refused) or op in shared.interpreted or shared.is_settled:
             return False
         shared.interpreted.add(op)
         return True

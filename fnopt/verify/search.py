@@ -36,8 +36,8 @@ _FEEDS_FOR_DETOURS = 3
 class Search:
     def __init__(self, pair: Pair, judge: Judge, promises: Promises) -> None:
         self._pair, self._judge, self._promises = pair, judge, promises
-        self._reference, self._candidate = (each.plan.setting.model for each in (pair.reference, pair.candidate))
-        self._interface = Interface.of(pair.reference.plan.unit.graph)
+        self._reference, self._candidate = (each.context.model for each in (pair.reference, pair.candidate))
+        self._interface = Interface.of(pair.reference.graph)
         self.branches = Branches(pair)
         self.refusal: str | None = None
         """Why the original failed on the first input that it failed on."""

@@ -7,7 +7,7 @@ import pytest
 
 import fnopt
 from fnopt.model.load import load
-from fnopt.runtime.interpreter import Setting
+from fnopt.runtime.interpreter import PlanContext
 from fnopt.runtime.ort.sessions import Sessions
 from fnopt.runtime.planner import plan
 from tests.model.files import weighted, write
@@ -160,10 +160,10 @@ def test_a_device_that_fails_to_start_is_an_error(host_kernels):
 
     last = "local.Twice" if host_kernels else "Abs"
     model = load(parse(f"(float[2] x) => (float[2] y) {{ a = Neg(x)  y = {last}(a) }}")).to_model()
-    setting = Setting(model, host_kernels, Failing(["cpu"], 2))
+    context = PlanContext(model, host_kernels, Failing(["cpu"], 2))
     with pytest.raises(fnopt.CompileError, match=r"^the device failed$"):
-        plan(setting)
-    assert not setting.placement
+        plan(context)
+    assert not context.placement
 
 
 RECURRENT = {

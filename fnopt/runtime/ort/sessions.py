@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -96,11 +96,6 @@ class Sessions:
         if lost := [name for name, _ in self._providers if name not in session.get_providers()]:
             raise CompileError(f"ONNX Runtime could not start {listing(lost)}: the device or its libraries are absent")
         return session
-
-
-def unchecked_run(session: Session) -> Callable[[list[str], dict[str, Any], None], list[Any]]:
-    """Return the session's `run` without its wrapper in Python, which takes longer than a small node does."""
-    return session._sess.run  # type: ignore[no-any-return]
 
 
 def _options(jit_level: int, is_alone: bool) -> Any:
