@@ -50,8 +50,10 @@ def _counter(name: str, meaning: str, *labels: str, known: Iterable[str] = ()) -
     return Metric(Counter(name, meaning, labels), name, zip(known))
 
 
-def _histogram(name: str, meaning: str, label: str, known: Iterable[str] = ()) -> Metric:
-    return Metric(Histogram(name, meaning, [label], buckets=_SECONDS), name, zip(known))
+def _histogram(
+    name: str, meaning: str, *labels: str, known: Iterable[str] = (), buckets: Sequence[float] = _SECONDS
+) -> Metric:
+    return Metric(Histogram(name, meaning, labels, buckets=buckets), name, zip(known))
 
 
 _ENTRY_KINDS = ("graph", "verdict", "session", "executable")
@@ -67,7 +69,18 @@ VERIFICATIONS = _counter(
     "fnopt_verifications_total",
     "Verifications of a model against its original. A cached verdict is none.",
     "outcome",
-    known=("verified", "mismatch", "not_verifiable"),
+    known=("verified", "within_budget", "mismatch", "not_verifiable"),
+)
+QUALITY = _histogram(
+    "fnopt_quality_score",
+    "The lowest mean score of each kind in a result that was judged by a budget.",
+    "kind",
+    buckets=(0.5, 0.9, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999, 1),
+)
+SPEEDUP = _histogram(
+    "fnopt_speedup_ratio",
+    "How many times as fast as its original a result within its budget ran.",
+    buckets=(0.8, 1, 1.25, 1.5, 2, 3, 4, 8),
 )
 CACHE_HITS = _counter("fnopt_cache_hits_total", "Lookups that found a whole entry.", "kind", known=_ENTRY_KINDS)
 CACHE_MISSES = _counter("fnopt_cache_misses_total", "Lookups that found none.", "kind", known=_ENTRY_KINDS)
@@ -81,7 +94,10 @@ CACHE_SIZE = Metric(
     (),
 )
 COMPILE_DURATION = _histogram(
-    "fnopt_compile_duration_seconds", "How long compile took, with the pass.", "outcome", ("cached", "built", "error")
+    "fnopt_compile_duration_seconds",
+    "How long compile took, with the pass.",
+    "outcome",
+    known=("cached", "built", "error"),
 )
 HOST_KERNEL_CALLS = _counter("fnopt_host_kernel_calls_total", "Calls of host kernels.", "operator")
 HOST_KERNEL_SECONDS = _counter("fnopt_host_kernel_seconds_total", "Time spent in host kernels.", "operator")

@@ -23,11 +23,15 @@ class JobKeys:
         self,
         stages: Sequence[PassStage],
         context: PassContext,
-        edits: Mapping[str, object],
+        keywords: Mapping[str, object],
         checks: Mapping[str, object] | None,
         host_kernels: Iterable[HostKernel],
+        budget: object,
     ) -> None:
-        """`checks` has the settings of the verification. Raise UnknownIdentityError if nothing can be cached."""
+        """Raise UnknownIdentityError if nothing can be cached.
+
+        `checks` has the settings of the verification, and `budget` the samples and goals of a lossy job.
+        """
         self._given_checks, self._host_kernels = checks, host_kernels
         self.why_no_verdict: str | None = None
         """Why the verdict has no key, once `verdict` has returned None."""
@@ -42,10 +46,12 @@ class JobKeys:
         self._settings = key_of(
             (pass_keys, [each.identity() for each in holdings]),
             [(each.name, each.value) for each in entry_points],
-            key_of_part("the keywords", edits),
+            key_of_part("the keywords", keywords),
             key_of_part("the options", sorted(context.options.items())),
             (context.devices, context.jit_level, context.control_rets, context.host_ops),
             self._kernels(context.trusted_kernels.values()),
+            # What a lossy pass measures, and so what it chooses, depends on the CPU and on every host kernel.
+            budget and (key_of_part("the samples or the quality", budget), cpu(), self._kernels(host_kernels)),
             self._code_digest,
         )
 

@@ -43,7 +43,7 @@ class KeyLock:
         if (note := self._read_note()) and note != self._note_before:
             _, kind, message, verification = note
             error = getattr(errors, kind)
-            raise error(message, Verification(**verification)) if verification else error(message)
+            raise error(message, Verification.from_dict(verification)) if verification else error(message)
 
     @contextlib.contextmanager
     def sharing_failure(self) -> Iterator[None]:

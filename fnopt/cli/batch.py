@@ -34,7 +34,7 @@ def optimize_all(
 
         def show(item: fnopt.BatchItem, total: int) -> None:
             verification = item.report and item.report.verification
-            is_notable = item.error or (verification and verification.outcome != "verified")
+            is_notable = item.error or (verification and not verification.is_conclusive_pass)
             if stream := sys.stderr if item.error or (is_notable and not lines) else lines:
                 bar.clear()
                 print(printable(_line(item)), file=stream, flush=True)
@@ -81,7 +81,7 @@ def _summary(items: Sequence[fnopt.BatchItem], seconds: float) -> str:
     counts = {
         "from the cache": sum(report.cached for report in reports),
         "not optimized": sum(bool(report.pass_error) for report in reports),
-        "not verifiable": sum(bool(r.verification and r.verification.outcome != "verified") for r in reports),
+        "not verifiable": sum(bool(r.verification and r.verification.outcome == "not_verifiable") for r in reports),
         "failed": len(items) - len(reports),
     }
     before, after = sum(report.before.nodes for report in reports), sum(report.after.nodes for report in reports)

@@ -35,13 +35,12 @@ from fnopt.text import printable, table
 )
 @shared.fixing_shapes
 @shared.giving_inputs
+@shared.setting_the_budget
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop a pass that takes longer."
 )
 @shared.json_switch
-def command(
-    model: Path, passes: list[str], options: dict[str, Any], inputs: list[Path], as_json: bool, **keywords: Any
-) -> None:
+def command(model: Path, passes: list[str], options: dict[str, Any], as_json: bool, **keywords: Any) -> None:
     """Run several passes on MODEL, and tabulate how each did. No model is written."""
     by_pass: dict[str, dict[str, Any]] = {}
     for name, value in options.items():
@@ -50,8 +49,7 @@ def command(
             raise click.BadParameter(f"say which pass {key!r} is for, as in standard.{key}", param_hint="--option")
         by_pass.setdefault(pass_name, {})[key] = value
     with reporting_errors(as_json=as_json), Progress("Reading", wanted=True) as progress:
-        feeds = shared.read_feeds(inputs)
-        trials = fnopt.compare_passes(model, passes, options=by_pass, feeds=feeds, progress=progress.step, **keywords)
+        trials = fnopt.compare_passes(model, passes, options=by_pass, progress=progress.step, **keywords)
     if as_json:
         echo_json({"passes": list(map(dataclasses.asdict, trials))})
         return
@@ -62,11 +60,14 @@ def command(
             "-" if trial.nodes is None else trial.nodes,
             "-" if trial.bytes is None else tables.size(trial.bytes),
             "-" if trial.latency is None else f"{trial.latency * 1e3:.3f} ms",
+            "-" if trial.speedup is None else f"{trial.speedup:.2f}x",
+            "-" if trial.quality is None else f"{trial.quality:.4f}",
             trial.verdict.replace("_", " "),
         )
         for trial in trials
     ]
-    click.echo("\n".join(table([("Pass", "time", "nodes", "size", "latency", "verdict"), *rows])))
+    heading = ("Pass", "time", "nodes", "size", "latency", "speed-up", "quality", "verdict")
+    click.echo("\n".join(table([heading, *rows])))
     for trial in trials:
         if trial.reason and (trial.verdict != "verified" or trial.latency is None):
             click.echo(printable(f"{trial.pass_name}: {trial.reason}"))

@@ -84,7 +84,6 @@ def command(
     skip: list[str],
     keep_functions: bool,
     external_data: bool | None,
-    inputs: list[Path],
     explain: bool,
     jobs: int | None,
     dask: str | None,
@@ -97,7 +96,7 @@ def command(
     is_batch = len(sources) > 1 or Path(sources[0]).is_dir() or dask is not None
     with reporting_errors(as_json=as_json) as output, shared.metrics_export(keywords):
         shared.choose_pass(passes)
-        keywords |= {"outputs": outputs or None, "options": options, "feeds": shared.read_feeds(inputs)}
+        keywords |= {"outputs": outputs or None, "options": options}
         if is_batch:
             from fnopt.cli.batch import optimize_all
 
@@ -108,7 +107,7 @@ def command(
         else:
             with Progress("Optimizing", wanted=not quiet) as progress:
                 path = _target_path(Path(sources[0]), target)
-                result = fnopt.optimize(sources[0], **keywords)
+                result = fnopt.optimize(sources[0], progress=progress.step, **keywords)
                 with failing_to_write(path):
                     path.parent.mkdir(parents=True, exist_ok=True)
                 result.save(path, external_data=external_data, progress=progress.writing)
@@ -120,7 +119,7 @@ def command(
         echo_json(result.report.to_dict())
     elif not quiet:
         click.echo("\n".join([*(tables.explanation(result.report) if explain else ()), *tables.summary(result.report)]))
-    elif result.report.verification and result.report.verification.outcome != "verified":
+    elif result.report.verification and not result.report.verification.is_conclusive_pass:
         click.echo(tables.verdict(result.report.verification), err=True)
 
 

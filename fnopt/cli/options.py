@@ -87,11 +87,27 @@ targeting = _all_of(
 )
 
 giving_inputs = click.option(
-    "--inputs", multiple=True, type=PATH, metavar="FILE.npz", help="Verify on these inputs, not on generated ones."
+    "--inputs",
+    "feeds",
+    multiple=True,
+    type=PATH,
+    metavar="PATH",
+    help="Real inputs, in an .npz or .npy file or a folder of them.  [default: generated]",
+)
+
+setting_the_budget = _all_of(
+    click.option(
+        "--quality",
+        multiple=True,
+        metavar="[OUTPUT=]KIND[:FLOOR]",
+        help="What a lossy result must keep: classes, features, values, ignore or auto.",
+    ),
+    click.option("--ignore-padding", is_flag=True, help="Promise that results at masked positions are never read."),
 )
 
 verifying = _all_of(
     giving_inputs,
+    setting_the_budget,
     click.option("--rtol", type=float, help="The relative tolerance.  [default: by type, 1e-4 for float32]"),
     click.option("--atol", type=float, help="The absolute tolerance.  [default: rtol times the output's scale]"),
     click.option("--strict", is_flag=True, help="Fail if the result cannot be verified."),
@@ -132,12 +148,3 @@ def metrics_export(keywords: dict[str, Any]) -> contextlib.AbstractContextManage
 def choose_pass(names: Sequence[str]) -> None:
     if names:
         fnopt.global_registry().load(",".join(names))
-
-
-def read_feeds(paths: Sequence[Path]) -> Sequence[dict[str, Any]]:
-    """One feed from each file. The array of an .npy file gets the name "", which stands for the only input."""
-    if not paths:
-        return []
-    from fnopt.runtime.archives import read_arrays
-
-    return [arrays if isinstance(arrays := read_arrays(path), dict) else {"": arrays} for path in paths]

@@ -94,11 +94,13 @@ def command(
 
 
 def _read_inputs(arguments: Sequence[str]) -> dict[str, Any] | None:
+    from fnopt.runtime.archives import read_arrays
+
     feed: dict[str, Any] = {}
     for argument in arguments:
         name, _, path = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
-        (arrays,) = options.read_feeds([Path(path)])
-        for key, array in arrays.items():
+        arrays = read_arrays(Path(path))
+        for key, array in arrays.items() if isinstance(arrays, dict) else [("", arrays)]:
             if feed.setdefault(key or name, array) is not array:
                 raise fnopt.UsageError(f"the input {key or name!r} is given twice; write NAME=FILE.npy for each input")
     return feed if arguments else None

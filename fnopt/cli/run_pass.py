@@ -38,6 +38,8 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.option("--gpus", type=int, default=0, metavar="N", help="Tell the pass of this many GPUs, which need not exist.")
 @shared.jit_level
 @shared.setting_options
+@shared.giving_inputs
+@shared.setting_the_budget
 @click.option("--rule", "rules", multiple=True, callback=parsing.parse_names, help="Apply only this rule.")
 @click.option("--control-ret", "control_rets", multiple=True, metavar="NODE", help="A node that must survive.")
 @shared.json_switch
@@ -52,8 +54,8 @@ def command(
     jit_level: int,
     options: dict[str, Any],
     rules: list[str],
-    control_rets: list[str],
     as_json: bool,
+    **keywords: Any,
 ) -> None:
     """Run the pass NAME alone on MODEL, with no verification and no cache.
 
@@ -72,7 +74,7 @@ def command(
             source = sys.stdin.buffer.read() if model == _STANDARD_STREAM else model
             runner = fnopt.PassRunner().add_cpus(cpus).add_gpus(gpus).set_jit_level(jit_level)
             options |= {"only": rules} if rules else {}
-            result = runner.result(name, source, options=options, control_rets=control_rets)
+            result = runner.result(name, source, options=options, **keywords)
             lines = changes(source, result.model) if diff else []
             if prints_model:
                 as_text = is_written_as_text(source) if as_text is None else as_text

@@ -31,7 +31,7 @@ def summary(report: Report) -> Iterator[str]:
     if report.before.opset != report.after.opset:
         rows.append(("Opset", report.before.opset, report.after.opset))
     rows.append(("Size", size(report.source_bytes or 0), size(saved.bytes)))
-    yield from table(rows)
+    yield from table([*rows, *_budget_rows(report.verification)])
     files = " and ".join(str(path) for path in (saved.path, saved.data_path) if path)
     origin = f"the pass {report.pass_name or 'none'}{', from the cache' * report.cached}"
     yield printable(f"Wrote {files} in {report.seconds:.2f} s, with {origin}.")
@@ -51,9 +51,24 @@ def cache_notes(reasons: Iterable[str]) -> list[str]:
 def verdict(verification: Verification | None) -> str:
     if verification is None:
         return "Not verified, as that was turned off."
-    return printable(
-        f"{'Verified' if verification.outcome == 'verified' else 'NOT VERIFIABLE'}: {verification.reason}."
-    )
+    heading = {"verified": "Verified", "within_budget": "Within budget"}.get(verification.outcome, "NOT VERIFIABLE")
+    return printable(f"{heading}: {verification.reason}.")
+
+
+def comparison(verification: Verification) -> Iterator[str]:
+    """Yield the lines of `fnopt verify`."""
+    if figures := verification.performance:
+        sizes = ("Size", size(figures.bytes_before), size(figures.bytes_after))
+        yield from table([("", "before", "after"), sizes, *_budget_rows(verification)])
+    yield verdict(verification)
+
+
+def _budget_rows(verification: Verification | None) -> Iterator[Row]:
+    if verification and (figures := verification.performance) and verification.quality:
+        latencies = (figures.seconds_before, figures.seconds_after)
+        yield "Latency", *(f"{each.median * 1e3:.2f} ± {each.spread * 1e3:.2f} ms" for each in latencies)
+        yield "Speed-up", "1.00", f"{figures.speedup.median:.2f} ± {figures.speedup.spread:.2f}"
+        yield "Quality", "1.0000", verification.quality.worst[1].describe()
 
 
 def explanation(report: Report) -> Iterator[str]:

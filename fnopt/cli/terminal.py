@@ -71,7 +71,7 @@ class Progress:
     """One line that shows the present step. It appears only on a terminal, and only once the work has taken a while."""
 
     def __init__(self, step: str, *, wanted: bool) -> None:
-        self._state = step, 0, 0
+        self.step(step)
         self._done = threading.Event()
         self._painter = threading.Thread(target=self._paint, daemon=True) if wanted and sys.stderr.isatty() else None
 
@@ -85,11 +85,11 @@ class Progress:
         if self._painter:
             self._painter.join()
 
-    def step(self, name: str) -> None:
-        self._state = name, 0, 0
+    def step(self, name: str, done: int = 0, total: int = 0) -> None:
+        self._state = printable(name), done, total, "{n:,.0f} of {total:,.0f}"
 
     def writing(self, written: int, total: int) -> None:
-        self._state = "Writing", written, total
+        self._state = "Writing", written, total, "{n_fmt}B of {total_fmt}B"
 
     def _paint(self) -> None:
         if self._done.wait(_QUIET_SECONDS):
@@ -98,7 +98,7 @@ class Progress:
 
         with tqdm(desc=self._state[0], bar_format="{desc}: {elapsed}", leave=False, unit="B", unit_scale=True) as bar:
             while not self._done.wait(_REDRAW_SECONDS):
-                bar.desc, bar.n, total = self._state
-                if total:
-                    bar.total, bar.bar_format = total, "{l_bar}{bar}| {n_fmt}B of {total_fmt}B, {elapsed}"
+                bar.desc, done, total, amounts = self._state
+                bar.n, bar.total = min(done, total), total or None
+                bar.bar_format = "{l_bar}{bar}| " + amounts + ", {elapsed}" if total else "{desc}: {elapsed}"
                 bar.refresh()

@@ -19,9 +19,12 @@ from fnopt.errors import Error, InputError, UsageError, VerificationError, Worke
 from fnopt.jobs.batch.workers import Workers
 from fnopt.jobs.compile import compile
 from fnopt.jobs.optimize import optimize
-from fnopt.jobs.request import Feeds, feed_list
 from fnopt.jobs.run_files import accepted_feed
 from fnopt.jobs.verify import verify_models
+from fnopt.outcome import Verification
+from fnopt.passes.sequence import PassSequence
+from fnopt.verify.budget.goals import AUTO, Goals, QualitySpec
+from fnopt.verify.budget.samples import Feed, Feeds, Samples
 
 _LEAST_RUNS, _LEAST_SECONDS = 5, 0.5
 
@@ -31,7 +34,9 @@ class Trial:
     """How one pass did. A figure that could not be had is None."""
 
     pass_name: str
-    verdict: Literal["original", "verified", "mismatch", "not_verifiable", "failed", "crashed"] = "failed"
+    verdict: Literal["original", "verified", "within_budget", "mismatch", "not_verifiable", "failed", "crashed"] = (
+        "failed"
+    )
     reason: str = ""
     seconds: float | None = None
     """From file to file, without verification."""
@@ -39,6 +44,11 @@ class Trial:
     bytes: int | None = None
     latency: float | None = None
     """The median time of a run, in seconds."""
+    speedup: float | None = None
+    """The original's latency divided by this one's."""
+    quality: float | None = None
+    """The mean score of the worst output on the inputs that were kept back, if there are real inputs."""
+    lossy: bool = False
 
 
 def compare_passes(
@@ -48,6 +58,8 @@ def compare_passes(
     options: Mapping[str, Mapping[str, Any]] | None = None,
     input_shapes: Mapping[str, InputShape] | None = None,
     feeds: Feeds | None = None,
+    quality: QualitySpec | None = None,
+    ignore_padding: bool = False,
     timeout: float | None = None,
     progress: Callable[[str], None] = lambda name: None,
 ) -> list[Trial]:
@@ -63,10 +75,13 @@ def compare_passes(
             plugins.find_pass(stage)
     if strangers := [name for name in options or () if name not in stages]:
         raise UsageError(f"there are options for {listing(strangers)}, and the passes are {listing(stages)}")
-    given = feed_list(feeds)
+    given = Samples.of(feeds)
+    Goals.parse(quality, ignore_padding)  # a wrong goal is the caller's error, and not each pass's
+    budget = {"quality": quality or AUTO, "ignore_padding": ignore_padding} if given else {}
+    keywords = {"input_shapes": input_shapes, "feeds": given.as_feeds(), **budget}
     with tempfile.TemporaryDirectory(prefix="fnopt-compare-") as scratch, Workers(1) as judge:
         original, folder = Path(scratch, "original.onnx"), Path(scratch, "candidate")
-        trials = [_optimized(Trial(plugins.NO_PASS, "original"), model, original, input_shapes, {})]
+        trials = [_optimized(Trial(plugins.NO_PASS, "original"), model, original, keywords)]
         trials[0].seconds = None
         feed = _feed(original, given)
         for name in chosen:
@@ -82,11 +97,13 @@ def compare_passes(
                     for key, value in (options or {}).get(stage, {}).items()
                 }
                 with Workers(1, seconds_per_task=timeout) as alone:
-                    trial = _apart(alone, _optimized, Trial(name), model, target, input_shapes, own)
+                    trial = _apart(alone, _optimized, Trial(name), model, target, keywords | {"options": own})
                 if trial.nodes is not None:
-                    trial = _apart(judge, _judged, trial, original, target, given, feed)
+                    trial = _apart(judge, _judged, trial, original, target, given, budget, feed)
                 trials.append(trial)
             shutil.rmtree(folder)
+    for trial in trials:
+        trial.speedup = trials[0].latency and trial.latency and trials[0].latency / trial.latency
     return trials
 
 
@@ -100,32 +117,33 @@ def _apart(workers: Workers, step: Callable[..., Trial], trial: Trial, *argument
         return trial
 
 
-def _optimized(
-    trial: Trial,
-    source: str | os.PathLike[str],
-    target: Path,
-    input_shapes: Mapping[str, InputShape] | None,
-    options: Mapping[str, Any],
-) -> Trial:
-    passes = trial.pass_name.split("+")
-    result = optimize(source, passes=passes, input_shapes=input_shapes, options=options, verify=False, cache=False)
-    trial.bytes = result.save(target).bytes
+def _optimized(trial: Trial, source: str | os.PathLike[str], target: Path, keywords: Mapping[str, Any]) -> Trial:
+    passes = PassSequence(*trial.pass_name.split("+"))
+    result = optimize(source, passes=passes, verify=False, cache=False, **keywords)
+    trial.bytes, trial.lossy = result.save(target).bytes, passes.lossy
     trial.seconds, trial.nodes = result.report.seconds, result.report.after.nodes
     return trial
 
 
 def _judged(
-    trial: Trial, original: Path, target: Path, feeds: Sequence[Mapping[str, Any]], feed: Mapping[str, Any] | None
+    trial: Trial, original: Path, target: Path, samples: Samples, budget: Mapping[str, Any], feed: Feed | None
 ) -> Trial:
-    try:
-        verification = verify_models(original, target, feeds=feeds)
-    except VerificationError as error:
-        verification = error.verification
+    """Give the verdict that `optimize` would give. With real inputs, an exact pass's quality is measured too."""
+
+    def verified(**keywords: Any) -> Verification:
+        try:
+            return verify_models(original, target, **keywords)
+        except VerificationError as error:
+            return error.verification
+
+    by_budget = verified(feeds=samples.split()[1], **budget) if samples else None
+    verification = by_budget if by_budget and trial.lossy else verified(feeds=samples)
     trial.verdict, trial.reason = verification.outcome, verification.reason
+    trial.quality = by_budget.quality.worst[1].mean if by_budget and by_budget.quality else None
     return _timed(trial, target, feed)
 
 
-def _feed(original: Path, given: Sequence[Mapping[str, Any]]) -> Mapping[str, Any] | None:
+def _feed(original: Path, given: Sequence[Feed]) -> Feed | None:
     try:
         executable = compile(original, passes=(), verify=False, cache=False)
         if not given:
@@ -138,7 +156,7 @@ def _feed(original: Path, given: Sequence[Mapping[str, Any]]) -> Mapping[str, An
     return given[0]
 
 
-def _timed(trial: Trial, path: Path, feed: Mapping[str, Any] | None) -> Trial:
+def _timed(trial: Trial, path: Path, feed: Feed | None) -> Trial:
     samples: list[float] = []
     if feed is None:
         return trial

@@ -7,18 +7,20 @@ import functools
 import math
 import numbers
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from fnopt import metrics, notices
+from fnopt.context import PassContext
 from fnopt.edits.changes import Changes
 from fnopt.edits.prepare import prepare
 from fnopt.errors import Error, ModelError, PassError, PassSkippedWarning, UsageError, VerificationError, listing
 from fnopt.jobs.blame import Blame
 from fnopt.jobs.report import Census, Report, StageReport
 from fnopt.jobs.request import Request
-from fnopt.jobs.verify import Verifier
+from fnopt.jobs.verify import Verifier, judge_by_budget
 from fnopt.model.load import Loaded
 from fnopt.model.memory import collection_paused
 from fnopt.outcome import Verification
@@ -26,6 +28,9 @@ from fnopt.passes.sequence import StageResult
 from fnopt.runtime.type_notes import repair_type_notes
 from fnopt.stage import missing_control_nodes
 from fnopt.verify.static_checks import lost_metadata, sound_skeleton
+
+if TYPE_CHECKING:
+    from fnopt.verify.budget.budget import Budget
 
 
 class Job:
@@ -38,7 +43,7 @@ class Job:
     def transform(self) -> tuple[ir.Model, Report]:
         """Prepare the model, and run the pass."""
         model, report = self._start()
-        context, start = self._request.context(), time.perf_counter()
+        context, start = self._context(), time.perf_counter()
         try:
             for result in self._sequence.run_stages(model, context):
                 model = result.model
@@ -50,7 +55,7 @@ class Job:
             report.after = Census.of(model)
         report.pass_seconds = sum(stage.seconds for stage in report.stages)
         report.rule_hits = _plain_counts(context.rule_hits)
-        report.notes += map(str, context.notes)
+        report.notes += [*map(str, context.notes), *self._notes_on_the_budget()]
         report.details = [{str(key): _plain_cell(cell) for key, cell in row.items()} for row in context.details]
         report.control_rets = list(context.control_rets)
         report.control_rets_updated = report.control_rets != self._control_rets
@@ -77,24 +82,60 @@ class Job:
         has_run = report.pass_name is not None and report.pass_error is None
         if not has_run and request.changes.opset is None:
             return verifier.conclude(verifier.compare(None, model, source=self._source.to_model), self._source.label)
-        reference = self._prepared(dataclasses.replace(request.changes, opset=None))
+        budget = self._budget if has_run else None
+        reference = budget.original.model if budget else self._reference()
+        request.progress("Verifying", 0, 0)
         if lost := lost_metadata(model, reference):
             verification = Verification("mismatch", f"the interface has changed: {lost}")
+        elif budget:
+            verification = judge_by_budget(budget, model)
         else:
             verification = verifier.compare(reference, model, source=self._source.to_model)
-        if verification.outcome == "mismatch" and verification.session == "refused" and request.changes.exact_opset:
+            if verification.outcome == "mismatch" and has_run and self._sequence.lossy:
+                verification.reason += "; without real inputs from --inputs or feeds=, a lossy pass gets no budget"
+        is_refused = verification.outcome == "mismatch" and verification.session == "refused"
+        if is_refused and request.changes.exact_opset and not budget:
             verification.outcome = "not_verifiable"  # The user asked for this opset, whether the runtime has it or not.
 
         def is_wrong(candidate: ir.Model) -> bool:
             if lost_metadata(candidate, reference):
                 return True
+            if budget:
+                return judge_by_budget(budget, candidate, is_timed=False).outcome == "mismatch"
             return verifier.compare(reference, candidate, verification.feed).outcome == "mismatch"
 
         if verification.outcome == "mismatch" and has_run:
             prepared = functools.partial(self._prepared, request.changes)
             if request.changes.opset is None or not is_wrong(prepared()):  # or else the new opset is at fault
-                Blame(self._sequence, prepared, request.context, is_wrong).assign(verification, report.stages)
+                Blame(self._sequence, prepared, self._context, is_wrong).assign(verification, report.stages)
         return verifier.conclude(verification, self._source.label)
+
+    @functools.cached_property
+    def _budget(self) -> Budget | None:
+        if not (request := self._request).has_budget:
+            return None
+        from fnopt.verify.budget.budget import Budget  # brings in ONNX Runtime, which verify=False may do without
+
+        request.progress("Checking the inputs", 0, 0)
+        return Budget(self._reference(), request.goals, *request.samples.split(), request.kernels)
+
+    def _context(self) -> PassContext:
+        context = self._request.context()
+        if self._budget and self._budget.samples:
+            context.samples, context.quality = self._budget.samples, self._budget
+            context.progress("Optimizing", 0, 0)
+        return context
+
+    def _notes_on_the_budget(self) -> Iterator[str]:
+        if self._budget and not self._budget.samples:
+            yield "The only input was kept back to judge the result, so the pass got none. Give several."
+        if self._request.goals.by_output and not self._budget:
+            why = "there are no real inputs" if self._sequence.lossy else "no pass is lossy"
+            yield f"The quality has no effect, as {why}: the results must stay the same."
+
+    def _reference(self) -> ir.Model:
+        """Return the model that the result is compared with, which has the user's edits but its own opset."""
+        return self._prepared(dataclasses.replace(self._request.changes, opset=None))
 
     def _start(self) -> tuple[ir.Model, Report]:
         source = self._source

@@ -186,7 +186,7 @@ class CachedOptimization(Optimization):
         if key := self.keys.verdict(self.key, checksum):
             entry = self.store.find_or_make("verdict", key, verify)
             if entry and not made:
-                return dataclasses.replace(Verification(**entry.facts), seconds=0, cached=True)
+                return dataclasses.replace(Verification.from_dict(entry.facts), seconds=0, cached=True)
         else:
             self.store.note(f"the verdict has no key: {self.keys.why_no_verdict}")
             verify()

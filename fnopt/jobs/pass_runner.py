@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from fnopt.context import PassContext
 from fnopt.errors import UsageError
@@ -17,8 +17,20 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from fnopt.jobs.result import Result
+    from fnopt.verify.budget.goals import QualitySpec
+    from fnopt.verify.budget.samples import Feeds
 
 _MOST_DEVICES = 100_000
+
+
+class _Keywords(TypedDict, total=False):
+    """The keywords of `optimize` that a pass can notice."""
+
+    options: Mapping[str, Any] | None
+    control_rets: Sequence[str]
+    feeds: Feeds | None
+    quality: QualitySpec | None
+    ignore_padding: bool
 
 
 class PassRunner:
@@ -44,35 +56,14 @@ class PassRunner:
         added = tuple(f"{kind}:{index}" for kind, count in self._counts.items() for index in range(count))
         return added or ("cpu",)
 
-    def run(
-        self,
-        name: PassChoice,
-        model: ModelLike,
-        *,
-        options: Mapping[str, Any] | None = None,
-        control_rets: Sequence[str] = (),
-    ) -> ir.Model:
-        """The new model, from an installed pass or a pass object. `model` is never changed."""
-        return self.result(name, model, options=options, control_rets=control_rets).model
+    def run(self, name: PassChoice, model: ModelLike, **keywords: Unpack[_Keywords]) -> ir.Model:
+        """Run an installed pass, a pass object or several of them, and return the new model. `model` is not changed."""
+        return self.result(name, model, **keywords).model
 
-    def result(
-        self,
-        name: PassChoice,
-        model: ModelLike,
-        *,
-        options: Mapping[str, Any] | None = None,
-        control_rets: Sequence[str] = (),
-    ) -> Result:
-        """Like `run`, with the report and the means to save."""
+    def result(self, name: PassChoice, model: ModelLike, **keywords: Unpack[_Keywords]) -> Result:
+        """Like `run`, but return a result, which has the report and can be saved."""
         return optimize(
-            model,
-            passes=name,
-            devices=self.devices,
-            jit_level=self._jit_level,
-            options=options,
-            control_rets=control_rets,
-            verify=False,
-            cache=False,
+            model, passes=name, devices=self.devices, jit_level=self._jit_level, verify=False, cache=False, **keywords
         )
 
     def _add(self, kind: str, count: int) -> Self:

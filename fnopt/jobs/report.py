@@ -89,7 +89,7 @@ class Report:
     @classmethod
     def from_entry(cls, plain: dict[str, Any], source: str, source_bytes: int | None) -> Report:
         parts: dict[str, Any] = {name: Census(**plain[name]) for name in ("before", "after")}
-        parts["verification"] = plain["verification"] and Verification(**plain["verification"])
+        parts["verification"] = plain["verification"] and Verification.from_dict(plain["verification"])
         parts["stages"] = [StageReport(**stage) for stage in plain.get("stages", ())]
         return dataclasses.replace(cls(**plain | parts), source=source, source_bytes=source_bytes)
 

@@ -6,23 +6,22 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from fnopt.cache.job_keys import JobKeys
-from fnopt.context import PassContext, names
+from fnopt.context import PassContext, ignore_progress, names
 from fnopt.edits.changes import Changes, InputShape
 from fnopt.errors import UsageError
 from fnopt.options import as_keywords
 from fnopt.registry import PassChoice, PassRegistry, global_registry, registry_of
 from fnopt.runtime.host import HostKernel
 from fnopt.runtime.host_plugins import gather_host_kernels
+from fnopt.verify.budget.goals import Goals, QualitySpec
+from fnopt.verify.budget.samples import Feeds, Samples
 
 if TYPE_CHECKING:
     from fnopt.cache.interface import Cache
     from fnopt.model.load import ModelLike
-
-Feeds: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any]]
-"""One set of inputs by name, or several."""
 
 _Keywords = ParamSpec("_Keywords")
 _Result = TypeVar("_Result")
@@ -68,12 +67,15 @@ class Request:
         trust_host_kernels: bool | None = None,
         verify: bool = True,
         feeds: Feeds | None = None,
+        quality: QualitySpec | None = None,
+        ignore_padding: bool = False,
         rtol: float | None = None,
         atol: float | None = None,
         strict: bool = False,
         cache: bool | Cache = True,
         on_error: Literal["raise", "keep"] = "raise",
         registry: PassRegistry | None = None,
+        progress: Callable[[str, int, int], None] = ignore_progress,
     ) -> None:
         if on_error not in ("raise", "keep"):
             raise UsageError(f"on_error must be 'raise' or 'keep', not {on_error!r}")
@@ -88,7 +90,17 @@ class Request:
         chosen = None if outputs is None else names(outputs)
         self.changes = Changes(input_shapes or {}, dims or {}, chosen, freeze_defaults, opset, exact_opset)
         promises = self._switches_that_are_on()
-        checks = Checks(feed_list(feeds), rtol, atol, strict, "nonempty" in promises, "trust_names" in promises)
+        self.samples, self.goals, self.progress = Samples.of(feeds), Goals.parse(quality, ignore_padding), progress
+        self.has_budget = self.registry.sequence.lossy and bool(self.samples)
+        """True if the result is judged by a quality budget, and False if it must be the same as the original's."""
+        checks = Checks(
+            [] if self.has_budget else list(self.samples),
+            rtol,
+            atol,
+            strict,
+            "nonempty" in promises,
+            "trust_names" in promises,
+        )
         self.checks = checks if verify else None
         self.cache, self.keeps_going = cache, on_error == "keep"
 
@@ -101,16 +113,16 @@ class Request:
     def job_keys(self) -> JobKeys:
         """Raise UnknownIdentityError if nothing of this request can be cached."""
         checks = vars(self.checks) if self.checks else None
-        return JobKeys(self.registry.sequence.stages, self.context(), vars(self.changes), checks, self.kernels.values())
+        budget = (self.samples.identity(), self.goals.identity()) if self.has_budget else None
+        keywords = vars(self.changes) | {"quality": bool(self.goals.by_output)}  # the report notes an unused quality
+        stages, kernels = self.registry.sequence.stages, self.kernels.values()
+        return JobKeys(stages, self.context(), keywords, checks, kernels, budget)
 
     def context(self) -> PassContext:
-        """A new one, as each run of the pass may edit its own."""
+        """Return a new context, as each run of the pass may edit its own. The job adds the samples and the budget."""
         given, trusted = self._context, self.kernels if self.trust_host_kernels else {}
-        return PassContext(given.devices, given.jit_level, given.options, given.control_rets, given.host_ops, trusted)
-
-
-def feed_list(feeds: Feeds | None) -> list[Mapping[str, Any]]:
-    return [feeds] if isinstance(feeds, Mapping) else list(feeds or ())
+        settings = given.devices, given.jit_level, given.options, given.control_rets, given.host_ops, trusted
+        return PassContext(*settings, progress=self.progress)
 
 
 def with_keywords_of(

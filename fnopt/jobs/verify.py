@@ -6,15 +6,15 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
 
 from fnopt import metrics
-from fnopt.errors import VerificationError
+from fnopt.errors import UsageError, VerificationError
 from fnopt.graph.from_ir import Promises
-from fnopt.jobs.request import Checks, Feeds, feed_list
+from fnopt.jobs.request import Checks
 from fnopt.model.load import ModelLike, load
 from fnopt.model.memory import collection_paused
 from fnopt.model.sources import watching
@@ -22,6 +22,11 @@ from fnopt.outcome import Verification
 from fnopt.runtime.archives import write_arrays
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.host_plugins import gather_host_kernels
+from fnopt.verify.budget.goals import Goals, QualitySpec
+from fnopt.verify.budget.samples import Feeds, Samples
+
+if TYPE_CHECKING:
+    from fnopt.verify.budget.budget import Budget
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,13 @@ class Verifier:
         return verification
 
     def conclude(self, verification: Verification, label: str) -> Verification:
-        """Count it, and raise if it is a failure."""
+        """Add the verification to the metrics, and raise VerificationError if it is a failure."""
         metrics.VERIFICATIONS.add(1, verification.outcome)
+        outputs = verification.quality.outputs.values() if verification.quality else ()
+        for kind in {output.kind for output in outputs}:
+            metrics.QUALITY.add(max(min(output.mean for output in outputs if output.kind == kind), 0), kind)
+        if verification.performance:
+            metrics.SPEEDUP.add(verification.performance.speedup.median)
         if verification.outcome == "mismatch":
             verification.inputs_path = (verification.feed and _save_inputs(verification.feed)) or None
             stage, rules = verification.stage, ",".join(verification.rules)
@@ -73,11 +83,22 @@ class Verifier:
         return verification
 
 
+def judge_by_budget(budget: Budget, candidate: ir.Model, *, is_timed: bool = True) -> Verification:
+    from fnopt.verify.budget.verdict import judge
+
+    start = time.perf_counter()
+    verification = judge(budget, candidate, is_timed=is_timed)
+    verification.seconds = time.perf_counter() - start
+    return verification
+
+
 def verify_models(
     reference: ModelLike,
     candidate: ModelLike,
     *,
     feeds: Feeds | None = None,
+    quality: QualitySpec | None = None,
+    ignore_padding: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     strict: bool = False,
@@ -85,13 +106,26 @@ def verify_models(
     trust_names: bool = False,
     host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
 ) -> Verification:
-    """Raise VerificationError unless `candidate` has the interface of `reference` and gives its results."""
-    checks = Checks(feed_list(feeds), rtol, atol, strict, nonempty, trust_names)
+    """Raise VerificationError unless `candidate` has the interface of `reference` and gives its results.
+
+    With `quality` or `ignore_padding`, the results need only be within that budget on all of `feeds`.
+    """
+    samples, goals = Samples.of(feeds), Goals.parse(quality, ignore_padding)
+    has_budget = bool(goals.by_output or ignore_padding)
+    if has_budget and not samples:
+        raise UsageError("quality is measured on real inputs: give some with --inputs or feeds=")
+    checks = Checks([] if has_budget else list(samples), rtol, atol, strict, nonempty, trust_names)
     verifier = Verifier(checks, gather_host_kernels(host_kernels))
     with collection_paused():
         first, second = load(reference), load(candidate)
         with watching([*first.files, *second.files]):
-            verification = verifier.compare(first.to_model(), second.to_model())
+            if has_budget:
+                from fnopt.verify.budget.budget import Budget
+
+                budget = Budget(first.to_model(), goals, samples[:0], samples, verifier.host_kernels)
+                verification = judge_by_budget(budget, second.to_model())
+            else:
+                verification = verifier.compare(first.to_model(), second.to_model())
         return verifier.conclude(verification, second.label)
 
 

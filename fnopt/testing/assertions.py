@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 import fnopt
 from fnopt.graph.listing import model_lines
-from fnopt.jobs.request import Feeds
 from fnopt.model import textual
 from fnopt.model.load import load
 from fnopt.model.memory import collection_paused
 from fnopt.rules import Rule, RulePass
+from fnopt.verify.budget.samples import Feeds
 
 _OPSET = 18
 

@@ -31,7 +31,7 @@ class Deployment:
 
         Raises OSError, here or when the model is first used, if the temporary folder cannot be written.
         """
-        self._packed = _seeded(pack(model), seeds) if seeds else pack(model)
+        self._packed = with_seeds(pack(model), seeds) if seeds else pack(model)
         self._is_random, self._has_drawn = bool(seeds), False
         self._output_names = [value.name or "" for value in model.graph.outputs]
         self.why_not_run = (
@@ -98,7 +98,7 @@ class Deployment:
         self._folder.cleanup()
 
 
-def _seeded(packed: Packed, seeds: Mapping[str, int]) -> Packed:
+def with_seeds(packed: Packed, seeds: Mapping[str, int]) -> Packed:
     proto = onnx.ModelProto.FromString(packed.wire)
     for node in (node for graph in Parts(proto).graphs for node in graph.node):
         is_open = node.op_type in RANDOM and all(attribute.name != "seed" for attribute in node.attribute)

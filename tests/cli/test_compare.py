@@ -29,7 +29,7 @@ def test_a_pass_that_crashes_fails_or_is_wrong_costs_only_its_row(tmp_path):
 
 def test_the_table_explains_a_pass_that_ran_out_of_time():
     done = cli("compare", "m.onnx", "--pass", "rename", "--option", "rename.pause=600", "--timeout", "3")
-    assert re.search(r"^rename +- +- +- +- +crashed\nrename: it was stopped after 3 s$", done.stdout, re.MULTILINE)
+    assert re.search(r"^rename( +-){6} +crashed\nrename: it was stopped after 3 s$", done.stdout, re.MULTILINE)
 
 
 @pytest.mark.parametrize(

@@ -106,14 +106,15 @@ class _Job:
         keywords: dict[str, Any] = {
             key: list(value) if isinstance(value, Iterator) else value for key, value in given.items()
         }
-        registry, factory = Request(**keywords).registry, None
+        request, factory = Request(**keywords), None
+        keywords["feeds"] = request.samples.as_feeds()  # with absolute paths, as a worker may be in another folder
         keywords = {key: value for key, value in keywords.items() if key not in ("registry", "passes")}
         if keywords.get("cache", True) is True:
             if get_cache_factory() is not default_cache:
                 factory = get_cache_factory()
             elif os.environ.get("FNOPT_CACHE_DIR"):  # which a worker on another machine has not heard of
                 keywords["cache"] = default_cache()
-        return cls(registry.sequence.choices, factory, keywords, external_data)
+        return cls(request.registry.sequence.choices, factory, keywords, external_data)
 
     def run(self, source: Path, target: Path) -> _Outcome:
         from fnopt.jobs.optimize import optimize
