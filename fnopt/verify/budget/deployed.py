@@ -17,7 +17,7 @@ from fnopt.model.packing import pack, unpack
 from fnopt.model.save import failing_to_write, save
 from fnopt.runtime.executable import Executable
 from fnopt.runtime.host import HostKernel, Operator
-from fnopt.runtime.interpreter import Setting
+from fnopt.runtime.interpreter import PlanContext
 from fnopt.runtime.ort import messages
 from fnopt.runtime.ort.sessions import Session, Sessions
 from fnopt.runtime.planner import plan
@@ -40,7 +40,7 @@ class DeployedModel:
         self.bytes = len(packed.wire) + sum(weight.nbytes for weight in packed.weights)
         self._session: Session
         if host_kernels is not None:
-            self._session = Executable(plan(Setting(unpack(packed), host_kernels, sessions)))
+            self._session = Executable(plan(PlanContext(unpack(packed), host_kernels, sessions)))
             return
         with failing_to_write(Path("the temporary folder")):
             folder = tempfile.TemporaryDirectory(prefix="fnopt-budget-", ignore_cleanup_errors=True)
