@@ -70,6 +70,8 @@ class PassContext:
     """For a lossy pass, the budget that its result must keep. It is None if there are no samples."""
     progress: Callable[[str, int, int], None] = ignore_progress
     """Call it with the present step, the work done and the total, to show them on a terminal."""
+    shared_graphs: dict[object, Any] | None = field(default=None, repr=False)
+    """For the rule engine only: where one stage of a sequence leaves its working graph for the next."""
 
     def __post_init__(self) -> None:
         if self.jit_level not in JIT_LEVELS:

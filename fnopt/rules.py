@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.passes.standard.extensions import guarded
-from fnopt.rewrite.application import apply_rules
 from fnopt.rewrite.building import reshaped, transposed
+from fnopt.rewrite.engine import RuleSet, apply_rules
+from fnopt.rewrite.guards import guarded
 from fnopt.rewrite.matching import both_orders, is_about, uniform, with_constant, with_scalar
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Rule, Stage, rule
@@ -39,6 +39,8 @@ __all__ = [
 class RulePass:
     """A pass that applies these rules and no others. It takes the options of the standard pass."""
 
+    shares_working_graph = True
+
     def __init__(self, name: str, *rules: Rule) -> None:
         self.name, self._rules = name, guarded(rules)
 
@@ -46,4 +48,4 @@ class RulePass:
         return [rule.name for rule in self._rules]
 
     def run(self, model: ir.Model, context: PassContext) -> None:
-        apply_rules(model, context, self._rules)
+        apply_rules(model, context, RuleSet(self._rules))

@@ -42,6 +42,11 @@ class PassStage:
         """True for a pass that only runs the rule engine. Such a pass has the method `rule_names()`."""
         return hasattr(self.held, "rule_names")
 
+    @property
+    def shares_working_graph(self) -> bool:
+        """True for a pass that changes the model only through the rule engine. A subclass might not, so it is False."""
+        return bool(vars(type(self.held)).get("shares_working_graph"))
+
     def cache_key(self) -> object:
         method = getattr(self.held, "cache_key", None)
         return method() if callable(method) else None

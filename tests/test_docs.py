@@ -9,8 +9,7 @@ import pytest
 
 from fnopt.cli import main
 from fnopt.hookspecs import HOOKS
-from fnopt.passes.standard.rules import RULES
-from fnopt.rewrite.application import STEPS
+from fnopt.passes.standard import StandardPass
 from tests.model.files import weighted, write
 from tests.support import cli, install, sample_feed
 
@@ -96,7 +95,7 @@ def test_links_lead_somewhere():
 
 def test_the_table_of_rules_is_complete():
     table = page("docs/optimizations.md").partition("## Rules")[2]
-    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == {*STEPS, *(rule.name for rule in RULES)}
+    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == set(StandardPass().rule_names())
 
 
 def test_every_option_is_described():

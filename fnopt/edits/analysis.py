@@ -7,10 +7,9 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import onnx_ir as ir
 
+from fnopt.graph.analysis import working_graph
 from fnopt.graph.constants import MOST_ITEMS
 from fnopt.graph.dims import Dim, static
-from fnopt.graph.from_ir import WorkingGraph
-from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.operators import POOLS, VIEWS
@@ -25,16 +24,12 @@ _FLOATS = {ir.DataType.FLOAT, ir.DataType.DOUBLE}
 
 def analyze(model: ir.Model, control_rets: Collection[str] = ()) -> Analysis:
     """Derive the types and shapes in the part of the model that its outputs and control nodes need."""
-    inline = inlinable_functions(model)
-    opaque = {identifier[:2] for identifier in model.functions if identifier not in inline}
-    unit = WorkingGraph(model.graph, inline=inline, opaque=opaque, ir_version=model.ir_version)
+    working = working_graph(model, "inspect")
     kept = [value for node in model.graph if node.name in control_rets for value in node.outputs if value.name]
     # What an unneeded node demands of sizes does not bind the model.
-    _drop_unneeded_nodes(unit.graph, [unit.values[value] for value in kept])
-    analysis = Analysis(unit)
-    for _ in range(2):  # what the first pass learns about sizes can fix more of them
-        analysis.bind_inputs()
-        analysis.infer_graph(unit.graph)
+    _drop_unneeded_nodes(working.graph, [working.values[value] for value in kept])
+    analysis = Analysis(working)
+    analysis.derive(most_rounds=2)
     return analysis
 
 
@@ -46,7 +41,7 @@ class Analysis(Inference):
 
     def forget(self) -> None:
         """Drop what has been derived of the nodes' results, so that packing leaves their notes as they are."""
-        for node in self.unit.graph.walk():
+        for node in self.working.graph.walk():
             for value in node.outputs:
                 value.tensor = value.shape = None
 
@@ -74,7 +69,7 @@ class Analysis(Inference):
                 (result,) = find_kernel(node.op, node.signature.since, node.attrs)(*arrays)
         except (ValueError, IndexError, TypeError, FloatingPointError, NotImplementedError):
             return
-        constant = self.unit.constants.of_array(result)
+        constant = self.working.constants.of_array(result)
         self.record(output, constant.dtype, constant.shape, constant.items)
         output.tensor, output.nbytes = constant.tensor, constant.nbytes
         for reader, _ in output.uses:

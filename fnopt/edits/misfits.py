@@ -22,7 +22,7 @@ _CHECKS: dict[str, list[_Check]] = {}
 
 def require_runnable(analysis: Analysis, notes: list[str]) -> None:
     """Raise UsageError if a node that every run reaches cannot take its operands."""
-    graph = analysis.unit.graph
+    graph = analysis.working.graph
     if problem := _problem_in(graph, analysis):
         raise UsageError(f"no input of the requested shape can run: {problem}")
     for node in graph.nodes:

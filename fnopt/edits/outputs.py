@@ -24,7 +24,7 @@ _KEEP_THE_BATCH = {"AveragePool", "Conv", "ConvTranspose", "GlobalAveragePool", 
 def describe_outputs(analysis: Analysis, outputs: Sequence[ir.Value], notes: list[str]) -> None:
     """Give these outputs the types and shapes that follow from the inputs."""
     for output in outputs:
-        derived = analysis.unit.values[output]
+        derived = analysis.working.values[output]
         if derived.dtype is not None and output.type is None:
             output.dtype = derived.dtype
         if derived.shape is not None and not output.is_graph_input():
@@ -38,7 +38,7 @@ def fix_named_sizes(analysis: Analysis, outputs: Sequence[ir.Value], sizes: Mapp
 
     Exporters reuse names carelessly, so a name is not believed if any derived size contradicts it.
     """
-    values, believed = analysis.unit.values, dict(sizes)
+    values, believed = analysis.working.values, dict(sizes)
     for output in outputs:
         for name, dim in zip(dim_names(output.shape), values[output].shape or (), strict=False):
             if name and isinstance(dim, int) and dim != believed.get(name):

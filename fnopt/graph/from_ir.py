@@ -58,12 +58,10 @@ class WorkingGraph:
         ir_version: int = FIRST_IR_WITH_DEFAULTS,
         sparse_is_constant: bool = False,
         promises: Promises | None = None,
+        is_function: bool = False,
     ) -> None:
-        """
-        `opaque` operators, by domain and type, are not what the specification says. `control_nodes` and the values in
-        `kept_names` survive under their names. Rules must not see a sparse tensor as a constant: they would make it
-        dense.
-        """
+        """Use the functions of `fnopt.graph.analysis`, which choose these arguments."""
+        self.is_function = is_function
         self._inline = inline or {}
         self.opset_imports = merged_opsets(source.opset_imports, self._inline.values())
         """The source's opsets, and those that only the functions to inline import."""

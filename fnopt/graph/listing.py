@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 import xxhash
 
-from fnopt.graph.from_ir import WorkingGraph
+from fnopt.graph.analysis import function_graph, working_graph
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 
 _MOST_ELEMENTS_SHOWN = 32
@@ -21,10 +21,10 @@ def model_lines(model: ir.Model, *, canonical: bool = False) -> list[str]:
     """With `canonical`, two models that differ only in inner names, node order and declared shapes get the same."""
     opsets = ", ".join(f'"{domain}" : {version}' for domain, version in sorted(model.opset_imports.items()))
     lines = [] if canonical else [f"<ir_version: {model.ir_version}, opset_import: [{opsets}]>"]
-    main = WorkingGraph(model.graph, ir_version=model.ir_version, sparse_is_constant=True).graph
+    main = working_graph(model, "run", inline=False).graph
     lines += _Lister(canonical).graph("main" if canonical else model.graph.name or "", main, keep_names=True)
     for (domain, name, _), function in sorted(model.functions.items()):
-        lines += _Lister(canonical).graph(f"{domain}.{name}", WorkingGraph(function.graph).graph)
+        lines += _Lister(canonical).graph(f"{domain}.{name}", function_graph(model, function).graph)
     return lines
 
 

@@ -18,21 +18,21 @@ from fnopt.model.weights import LARGE
 __all__ = ["refreshed_shape", "to_ir"]
 
 
-def to_ir(unit: WorkingGraph, *, is_function: bool = False) -> ir.Graph:
-    return _Packer(unit, is_function).pack(unit.graph)
+def to_ir(working: WorkingGraph) -> ir.Graph:
+    return _Packer(working).pack(working.graph)
 
 
 class _Packer:
-    def __init__(self, unit: WorkingGraph, is_function: bool) -> None:
-        main = unit.graph
+    def __init__(self, working: WorkingGraph) -> None:
+        main = working.graph
         assert main.origin is not None
-        self._unit, self._is_function = unit, is_function
-        interface: tuple[Value | ir.Value, ...] = (*main.inputs, *main.defaults, *main.origin.outputs, *unit.kept)
+        self._working = working
+        interface: tuple[Value | ir.Value, ...] = (*main.inputs, *main.defaults, *main.origin.outputs, *working.kept)
         graphs = [main, *(body for node in main.walk() if node.bodies for body in node.subgraphs())]
         self._sealed_names = {graph: _names_in(graph) for graph in graphs if graph.sealed_scope()}
         """The names that each graph under an unknown operator has yet to give out again. No outer value gets them."""
         self._value_names = Names(itertools.chain((value.name for value in interface), *self._sealed_names.values()))
-        self._node_names = Names(node.name for node in unit.control_nodes)
+        self._node_names = Names(node.name for node in working.control_nodes)
         self._values: dict[Value, ir.Value] = {}
         self._constants = _homes(main, graphs)
         self._notes = ShapeNotes()
@@ -49,7 +49,7 @@ class _Packer:
         nodes, initializers = [], [self._values[value] for value in graph.defaults]
         for constant in self._constants[graph]:
             packed = self._packed(constant, graph)
-            if self._is_function and is_main:  # a function's body has no initializers
+            if self._working.is_function and is_main:  # a function's body has no initializers
                 assert constant.tensor is not None
                 nodes.append(
                     ir.Node("", "Constant", [], [ir.AttrTensor("value", constant.tensor)], outputs=[packed], name="")
@@ -77,17 +77,17 @@ class _Packer:
 
     def _opsets(self) -> dict[str, int]:
         """The source's own opsets, and those that came in with an inlined call or a new node."""
-        unit, source = self._unit, self._unit.graph.origin
+        working, source = self._working, self._working.graph.origin
         assert source is not None
-        domains = unit.inlined_domains.union(source.opset_imports, self._domains)
-        return {domain: version for domain, version in unit.opset_imports.items() if domain in domains}
+        domains = working.inlined_domains.union(source.opset_imports, self._domains)
+        return {domain: version for domain, version in working.opset_imports.items() if domain in domains}
 
     def _name_results(self, graph: Graph) -> tuple[list[ir.Value], list[tuple[Value, ir.Value]]]:
         """Each result as it was declared, and those that need an Identity node because their value has another name."""
         is_main = graph.parent is None
         declared: list[ir.Value | None] = [None] * graph.output_count
         if graph.origin is not None:
-            declared = [*graph.origin.outputs, *(self._unit.kept if is_main else ())]
+            declared = [*graph.origin.outputs, *(self._working.kept if is_main else ())]
         named = {value.origin: self._values[value] for value in (*graph.inputs, *graph.defaults)}
         results, copies = [], []
         inner_names = self._names_within(graph.nodes)
@@ -153,7 +153,7 @@ class _Packer:
             [None if value is ABSENT else self._values[value] for value in node.inputs],
             attributes,
             outputs=[self._packed(value, node.graph) for value in node.outputs],
-            name=names.claim(name) if name and node not in self._unit.control_nodes else name,
+            name=names.claim(name) if name and node not in self._working.control_nodes else name,
         )
         if node.signature:
             self._domains.add(node.domain)

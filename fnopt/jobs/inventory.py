@@ -51,7 +51,7 @@ def _examined(kind: Literal["pass", "extension"], entry_point: EntryPoint, activ
 def _provisions(extension: EntryPoint) -> list[str]:
     found = [f"kernel {kernel.domain or 'ai.onnx'}.{kernel.op_type}" for kernel in host_kernels_of(extension)]
     if plugins.offers(extension, "fnopt_rules"):
-        from fnopt.passes.standard.extensions import rules_of  # needs onnx
+        from fnopt.rewrite.guards import rules_of  # needs onnx
 
         found += (f"rule {rule.name}" for rule in rules_of(extension))
     return found + ["cache"] * bool(plugins.hooks_of(extension).fnopt_cache_factory.get_hookimpls())

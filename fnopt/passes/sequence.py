@@ -71,8 +71,12 @@ class PassSequence:
 
     def run_stages(self, model: ir.Model, context: PassContext) -> Iterator[StageResult]:
         """Run each stage with its own options, add what it reports to `context`, and yield its result."""
+        graphs: dict[object, Any] = {}
         for stage, options in zip(self.stages, self._with_own_rules(self.split_options(context.options)), strict=True):
             own = dataclasses.replace(context, options=options, rule_hits=Counter(), notes=[], details=[])
+            if not stage.shares_working_graph:
+                graphs.clear()
+            own.shared_graphs = graphs if stage.shares_working_graph and len(self.stages) > 1 else None
             start = time.perf_counter()
             try:
                 model = stage.run(model, own)

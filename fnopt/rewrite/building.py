@@ -110,7 +110,9 @@ def size_vector(
 def _input_holders(rewriter: Rewriter, dims: Shape) -> list[Value]:
     key = "input of size", rewriter.sizes.version
     if key not in rewriter.memo:
-        rewriter.memo[key] = {dim: value for value in reversed(rewriter.unit.graph.inputs) for dim in value.shape or ()}
+        rewriter.memo[key] = {
+            dim: value for value in reversed(rewriter.working.graph.inputs) for dim in value.shape or ()
+        }
     return [rewriter.memo[key][dim] for dim in dims if not isinstance(dim, int) and dim in rewriter.memo[key]]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import UNLISTED, Graph, Node, Value
 from fnopt.rewrite.budget import Budget
+from fnopt.rewrite.options import Options
 from fnopt.rewrite.rewriter import OpsetTooOldError, Rewriter
 from fnopt.rewrite.rule import Rule, Stage
 
@@ -24,16 +25,8 @@ _HELD_BACK = (
 class Driver:
     """Sweeps the graph in order. At each node it updates the shapes, then tries the rules for its operator."""
 
-    def __init__(
-        self,
-        inference: Inference,
-        rules: Sequence[Rule],
-        budget: Budget,
-        *,
-        exact_before_quantizers: bool,
-        exact: bool = False,
-    ) -> None:
-        self.rewriter = Rewriter(inference, budget, self._requeue, exact=exact)
+    def __init__(self, inference: Inference, rules: Sequence[Rule], budget: Budget, options: Options) -> None:
+        self.rewriter = Rewriter(inference, budget, self._requeue, exact=options.exact)
         self.hits: Counter[str] = Counter()
         """By rule, in the order in which they first fired."""
         self.wanted: dict[Node, str] = {}
@@ -47,13 +40,13 @@ class Driver:
         self._sweep_number = 0
         self._new: deque[Node] = deque()
         self._again: dict[Node, None] = {}
-        nodes = list(inference.unit.graph.walk())
+        nodes = list(inference.working.graph.walk())
         self._rewrites_left = _MOST_REWRITES_PER_NODE * (len(nodes) + 10)
         for node in nodes:
             node.swept = 0
         # First of all, as nothing may be learned from a node that need not run.
         self.rewriter.remove_dead(nodes.copy())
-        self._has_quantizers = exact_before_quantizers and any(node.op in _QUANTIZERS for node in nodes)
+        self._has_quantizers = not options.requantize and any(node.op in _QUANTIZERS for node in nodes)
 
     def run(self) -> None:
         sizes = self.rewriter.sizes
@@ -63,9 +56,9 @@ class Driver:
                 before = sizes.version, self.hits.total()
                 self._sweep_number += 1
                 if self._has_quantizers:
-                    self._exact = _upstream_of_quantizers(self.rewriter.unit.graph)
+                    self._exact = _upstream_of_quantizers(self.rewriter.working.graph)
                 self._inference.bind_inputs()
-                self._sweep(self.rewriter.unit.graph)
+                self._sweep(self.rewriter.working.graph)
                 self._revisit()
                 # The next stage sweeps anyway, but its patterns must not meet shapes that could be simpler.
                 if sizes.version == before[0] and (self.hits.total() == before[1] or self._stage != max(Stage)):

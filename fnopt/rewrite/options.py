@@ -1,4 +1,4 @@
-"""The options of the standard pass."""
+"""The options that every pass made of rules takes."""
 
 from __future__ import annotations
 

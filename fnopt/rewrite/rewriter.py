@@ -31,15 +31,15 @@ class Rewriter:
         self, inference: Inference, budget: Budget, changed: Callable[[Node], None], *, exact: bool = False
     ) -> None:
         """`changed` is told of each node that a rule may now apply to."""
-        unit = inference.unit
-        self.unit, self.opset, self.sizes, self.constants = unit, unit.opset, unit.sizes, unit.constants
+        working = inference.working
+        self.working, self.opset, self.sizes, self.constants = working, working.opset, working.sizes, working.constants
         self.exact = exact
         """Whether the user asks for the same bits. A rule that changes them only on some nodes must leave those."""
         self.memo: dict[Hashable, Any] = {}
         """For rules that remember what they have seen. Its entries may be out of date."""
         self.advice: dict[Node, str] = {}
         """Notes for the user, by the node that each is about. Equal ones are counted, and given once."""
-        self.graph = unit.graph
+        self.graph = working.graph
         """Where new nodes go."""
         self.drafts: list[Node] = []
         self._signatures: dict[str, Signature | None] = {}
@@ -60,7 +60,7 @@ class Rewriter:
 
     def _signature(self, op: str) -> Signature | None:
         if op not in self._signatures:
-            self._signatures[op] = signature_by_name(op, {"": self.opset} | self.unit.opset_imports)
+            self._signatures[op] = signature_by_name(op, {"": self.opset} | self.working.opset_imports)
         return self._signatures[op]
 
     def add(self, op: str, *inputs: Value, **parameters: Any) -> Value:
@@ -69,8 +69,8 @@ class Rewriter:
     def add_node(self, op: str, inputs: Sequence[Value], output_count: int, parameters: Mapping[str, Any]) -> Node:
         """Each parameter becomes an attribute or a constant input, as the opset spells it. None leaves one out."""
         known = self.require(op)
-        if known.domain not in self.unit.opset_imports:  # It is written only if a node of the domain survives.
-            self.unit.opset_imports[known.domain] = known.since
+        if known.domain not in self.working.opset_imports:  # It is written only if a node of the domain survives.
+            self.working.opset_imports[known.domain] = known.since
             self._signatures.clear()
         operands, attrs = list(inputs), dict(known.defaults)
         attributes, bodies = [], {}
@@ -138,7 +138,7 @@ class Rewriter:
         if self.drafts:
             self.drafts = self._needed_drafts(replacements)
         is_sound = bool(replacements) and all(
-            node.op and (node.domain, node.op_type) not in self.unit.opaque for node in self.drafts
+            node.op and (node.domain, node.op_type) not in self.working.opaque for node in self.drafts
         )
         if self.exact and any(changes_kernels(old, new) for old, new in replacements.items()):
             is_sound = False
@@ -167,7 +167,7 @@ class Rewriter:
         """Remove those of `candidates` that nothing needs, and then all that only they needed."""
         while candidates:
             node = candidates.pop()
-            if not node.alive or node in self.unit.control_nodes or any(value.uses for value in node.outputs):
+            if not node.alive or node in self.working.control_nodes or any(value.uses for value in node.outputs):
                 continue
             for value in self._detach(node):
                 if not value.uses:

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import onnx_ir as ir
 
 from fnopt.errors import CompileError, ModelError
-from fnopt.graph import functions
-from fnopt.graph.from_ir import WorkingGraph
+from fnopt.graph.analysis import call_graph, working_graph
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.kernels import find_kernel, ml
@@ -49,20 +48,16 @@ class Interpreter:
     """Plans the model's main graph, or else a `source` that holds one call of `callee`."""
 
     def __init__(self, context: PlanContext, source: ir.Graph | None = None, callee: ir.Function | None = None) -> None:
-        model, self.context = context.model, context
-        self.working_graph = WorkingGraph(
-            model.graph if source is None else source,
-            inline=functions.inlinable_functions(model) if callee is None else {callee.identifier(): callee},
-            opaque=context.host_kernels.keys(),
-            ir_version=model.ir_version,
-            sparse_is_constant=True,
-        )
+        self.context, host_ops = context, context.host_kernels.keys()
+        if source is None or callee is None:
+            self.working_graph = working_graph(context.model, "run", host_ops=host_ops)
+        else:
+            self.working_graph = call_graph(source, callee, host_ops)
         self._calls = HostCalls(context.host_kernels, self.working_graph.sizes)
         self.inference = Inference(self.working_graph, declare=self._calls.declare)
 
     def derive_shapes(self) -> None:
-        self.inference.bind_inputs()
-        self.inference.infer_graph(self.working_graph.graph)
+        self.inference.derive()
 
     def program(self, graph: Graph, captures: Sequence[Value] = ()) -> Program:
         """Return a program whose arguments are the graph's inputs, followed by the outer values in `captures`."""

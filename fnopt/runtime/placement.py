@@ -24,7 +24,7 @@ class SupportCheck:
     """Finds out which nodes of one working graph ONNX Runtime can run correctly."""
 
     def __init__(self, inference: Inference, sessions: Sessions) -> None:
-        self._inference, self._working_graph = inference, inference.unit
+        self._inference, self._working_graph = inference, inference.working
         self.opsets = runtime_opsets(self._working_graph.opset_imports)
         self._trials = NodeSessions(sessions, output_types)  # ONNX Runtime's own list of kernels misses some.
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from fnopt.graph.analysis import working_graph
 from fnopt.graph.dims import Expr, static
 from fnopt.graph.from_ir import Promises, WorkingGraph
-from fnopt.graph.functions import inlinable_functions
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.operators import RANDOM
@@ -25,20 +25,13 @@ def dead_bodies(
 
     The axes in `nonempty` are taken never to have the size 0.
     """
-    model = planned.context.model
-    unit = WorkingGraph(
-        model.graph,
-        inline=inlinable_functions(model),
-        opaque=planned.context.host_kernels.keys(),
-        ir_version=model.ir_version,
-        sparse_is_constant=True,
-        promises=Promises(one_size_per_name=one_size_per_name),
-    )
-    _derive_shapes(unit, nonempty)
-    varying = set[Value]((*unit.graph.inputs, *unit.graph.defaults))
-    _find_varying(unit.graph, varying)
+    context, promises = planned.context, Promises(one_size_per_name=one_size_per_name)
+    working = working_graph(context.model, "run", host_ops=context.host_kernels.keys(), promises=promises)
+    _derive_shapes(working, nonempty)
+    varying = set[Value]((*working.graph.inputs, *working.graph.defaults))
+    _find_varying(working.graph, varying)
     # Both working graphs were made from the model in the same way, so their nodes have the same positions.
-    decided = {node.position for node in unit.graph.walk() if node.bodies and _is_decided(node, varying)}
+    decided = {node.position for node in working.graph.walk() if node.bodies and _is_decided(node, varying)}
     return {
         body
         for node in planned.graph.walk()
@@ -48,19 +41,14 @@ def dead_bodies(
     }
 
 
-def _derive_shapes(unit: WorkingGraph, nonempty: Collection[Axis]) -> None:
-    inference = Inference(unit)
+def _derive_shapes(working: WorkingGraph, nonempty: Collection[Axis]) -> None:
+    inference = Inference(working)
     inference.bind_inputs()
-    for value in unit.graph.inputs:
+    for value in working.graph.inputs:
         for axis, dim in enumerate(value.shape or ()):
             if (value.name, axis) in nonempty and isinstance(dim, Expr) and dim.atom:
                 dim.atom.low = 1
-    for _ in range(_MOST_ROUNDS):
-        version = unit.sizes.version
-        inference.bind_inputs()
-        inference.infer_graph(unit.graph)
-        if unit.sizes.version == version:
-            break
+    inference.derive(_MOST_ROUNDS)
 
 
 def _find_varying(graph: Graph, varying: set[Value]) -> None:

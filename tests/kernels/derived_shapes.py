@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from fnopt.graph.analysis import working_graph
 from fnopt.graph.dims import Expr
-from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.inference import Inference
 from fnopt.model.load import load
 
@@ -21,13 +21,13 @@ _OPERATIONS = {
 
 
 def inferred(model):
-    """The model's unit after two rounds of inference, so that what the first has learned is in use."""
-    unit = WorkingGraph(load(model).to_model().graph, sparse_is_constant=True)
-    inference = Inference(unit)
+    """The model's graph after two rounds of inference, so that what the first has learned is in use."""
+    working = working_graph(load(model).to_model(), "run", inline=False)
+    inference = Inference(working)
     for _ in range(2):
         inference.bind_inputs()
-        inference.infer_graph(unit.graph)
-    return unit.graph, unit.sizes, inference.conflicts
+        inference.infer_graph(working.graph)
+    return working.graph, working.sizes, inference.conflicts
 
 
 def assert_claims_hold(model, feed, results):

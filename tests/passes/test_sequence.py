@@ -184,3 +184,42 @@ def test_options_are_parsed_by_their_annotations():
     for key, wanted in wrong.items():
         with pytest.raises(fnopt.UsageError, match=f"the option '{key}' is {wanted}, not 'x'"):
             fnopt.parse_options({key: "x"}, Options)
+
+
+def graphs_seen_by(*stages, options=None):
+    """Run the stages between two that record the working graph that they are given."""
+    seen = []
+
+    @rule("Exp")
+    def spy(node, rewriter):
+        seen.append(rewriter.working)
+
+    passes = [RulePass("first", spy), *stages, RulePass("last", spy)]
+    result = fnopt.optimize(MODEL, passes=passes, options=options, verify=False, cache=False)
+    return len(set(seen)), result
+
+
+def test_adjacent_stages_of_rules_share_one_working_graph_and_are_reported_apart():
+    count, result = graphs_seen_by("standard", RulePass("mine", ignore_abs))
+    assert count == 1
+    assert [node.op_type for node in result.model.graph] == ["Sin", "Exp"]
+    assert [(stage.name, stage.rule_hits) for stage in result.report.stages] == [
+        ("first", {}),
+        ("standard", {"remove_copy": 1}),
+        ("mine", {"ignore_abs": 1}),
+        ("last", {}),
+    ]
+
+
+def test_a_stage_with_other_promises_gets_a_working_graph_of_its_own():
+    assert graphs_seen_by(options={"first.nonempty": True})[0] == 2
+
+
+def test_an_edit_between_stages_of_rules_is_not_lost():
+    class Editing(RulePass):
+        def run(self, model, context):
+            super().run(model, context)
+            model.graph[0].op_type = "Neg"
+
+    count, result = graphs_seen_by(Editing("editing", never))
+    assert (count, result.model.graph[0].op_type) == (2, "Neg")

@@ -12,9 +12,8 @@ from fnopt.edits.opset import functions, steps  # noqa: F401 (the steps fill the
 from fnopt.edits.opset.nodes import convert_nodes
 from fnopt.edits.opset.table import Step, conversions
 from fnopt.errors import ModelError, UsageError
-from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS, WorkingGraph
-from fnopt.graph.functions import inlinable_functions
-from fnopt.graph.kept import names_to_keep
+from fnopt.graph.analysis import working_graph
+from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS
 from fnopt.graph.to_ir import to_ir
 from fnopt.model.extra_fields import STOWED, messages
 from fnopt.model.walk import Contents
@@ -64,7 +63,7 @@ def _limits_by_type(model: ir.Model, operators: set[str]) -> dict[str, int]:
     types = {value.dtype for value in (*model.graph.inputs, *model.graph.initializers.values())}
     if not any(op in operators and dtype in types for op, dtype in LAST_RUNNABLE_OPSET_BY_TYPE):
         return {}
-    found = {(node.op, node.output.dtype) for node in analyze(model).unit.graph.walk() if node.op}
+    found = {(node.op, node.output.dtype) for node in analyze(model).working.graph.walk() if node.op}
     return {
         f"{op} on {dtype.numpy()}": last
         for (op, dtype), last in LAST_RUNNABLE_OPSET_BY_TYPE.items()
@@ -81,15 +80,9 @@ def _convert(model: ir.Model, current: int, target: int, control_rets: Collectio
     must_inline = with_shapes or any(functions.depends_on_calls(body, target) for body in model.functions.values())
     if own or must_inline or model.ir_version < FIRST_IR_WITH_DEFAULTS:
         model.opset_imports.setdefault("", current)
-        unit = WorkingGraph(
-            model.graph,
-            inline=inlinable_functions(model) if must_inline else None,
-            control_nodes=control_rets,
-            kept_names=names_to_keep(model),
-            ir_version=model.ir_version,
-        )
-        convert_nodes(unit, target, with_shapes=with_shapes)
-        model.graph = to_ir(unit)
+        working = working_graph(model, "rewrite", inline=must_inline, control_nodes=control_rets)
+        convert_nodes(working, target, with_shapes=with_shapes)
+        model.graph = to_ir(working)
     if must_inline and not is_trained:  # a training step may call any function
         functions.remove_uncalled(model)
     functions.bind_attributes_of_calls(model, target)

@@ -20,7 +20,7 @@ class Draft:
     """Conversions edit its operator, operands and attributes, and may add nodes before and after it."""
 
     def __init__(self, site: Site, op: str, opset: int, inputs: Sequence[Value], attrs: dict[str, Any]) -> None:
-        self.site, self.constants, self.target = site, site.inference.unit.constants, site.target
+        self.site, self.constants, self.target = site, site.inference.working.constants, site.target
         self.op = self.first_op = op
         self.opset = opset
         """The opset that it is spelled in. During a conversion, the one that the conversion leads to."""

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from fnopt.edits.opset.nodes import convert_nodes
 from fnopt.edits.opset.table import conversions
-from fnopt.graph.from_ir import WorkingGraph, bind_attributes
+from fnopt.graph.analysis import function_graph
+from fnopt.graph.from_ir import bind_attributes
 from fnopt.graph.functions import called_functions
 from fnopt.graph.names import Names
 from fnopt.graph.to_ir import to_ir
@@ -107,9 +108,9 @@ def _bound_to(call: ir.Node, source: ir.Function, name: str) -> ir.Function:
 def convert_bodies(model: ir.Model, target: int) -> None:
     for identifier, function in list(model.functions.items()):
         if _changing_nodes(function, target):
-            unit = WorkingGraph(function.graph)
-            convert_nodes(unit, target, with_shapes=True, is_function=True)
-            graph = to_ir(unit, is_function=True)
+            working = function_graph(model, function)
+            convert_nodes(working, target, with_shapes=True)
+            graph = to_ir(working)
             function = ir.Function(*identifier, graph=graph, attributes=function.attributes.values())
             model.functions[identifier] = function
         if function.opset_imports.get("", target) < target:

@@ -11,11 +11,11 @@ from fnopt.graph.nodes import Graph, Node
 from fnopt.kernels.signature import signature
 
 
-def convert_nodes(unit: WorkingGraph, target: int, *, with_shapes: bool, is_function: bool = False) -> None:
-    """Make each standard node mean in the opset `target` what it means in the unit's."""
-    analysis = Analysis(unit, typed_inputs=not is_function)
+def convert_nodes(working: WorkingGraph, target: int, *, with_shapes: bool) -> None:
+    """Make each standard node mean in the opset `target` what it means in the graph's own."""
+    analysis = Analysis(working)
     analysis.bind_inputs()
-    _Converter(analysis, target, with_shapes).convert_graph(unit.graph)
+    _Converter(analysis, target, with_shapes).convert_graph(working.graph)
     analysis.forget()
 
 
@@ -23,11 +23,11 @@ class _Converter:
     """It derives shapes as it goes, from the converted nodes, as inference does not know the oldest operators."""
 
     def __init__(self, analysis: Analysis, target: int, with_shapes: bool) -> None:
-        self._analysis, self._unit, self._target, self._with_shapes = analysis, analysis.unit, target, with_shapes
+        self._analysis, self._working, self._target, self._with_shapes = analysis, analysis.working, target, with_shapes
 
     def convert_graph(self, graph: Graph) -> None:
         for node in list(graph.nodes):
-            changes = not node.domain and conversions(node.op_type, self._unit.opset, self._target)
+            changes = not node.domain and conversions(node.op_type, self._working.opset, self._target)
             if self._with_shapes and (node.bodies or not changes):
                 if not (node.signature or node.domain or changes):
                     self._recognize(node)
@@ -49,7 +49,7 @@ class _Converter:
     def _replace(self, old: Node) -> None:
         site = Site(old, self._target, self._analysis)
         attrs = {attribute.name: attribute.value for attribute in old.attributes if attribute.name not in old.bodies}
-        draft = Draft(site, old.op_type, self._unit.opset, old.inputs, attrs)
+        draft = Draft(site, old.op_type, self._working.opset, old.inputs, attrs)
         draft.outputs, draft.bodies = list(old.outputs), old.bodies
         for value in old.outputs:
             self._analysis.record(value, value.dtype, value.shape)  # which looks up the declared type
@@ -58,14 +58,16 @@ class _Converter:
         except InexpressibleError as error:
             raise ModelError(f"{old.describe()} {error}") from None
         except (LookupError, TypeError, ValueError) as error:
-            raise ModelError(f"{old.describe()} is not valid in opset {self._unit.opset}: {summary(error)}") from error
+            raise ModelError(
+                f"{old.describe()} is not valid in opset {self._working.opset}: {summary(error)}"
+            ) from error
         old.alive, new.name, new.origin = False, old.name, old.origin
         for index, value in enumerate(old.inputs):
             value.uses.pop((old, index), None)
         if old.origin is not None and old.origin.device_configurations:
             old.origin.resize_inputs(len(new.inputs))  # packing pairs the old operands with the new ones by place
-        if old in self._unit.control_nodes:
-            self._unit.control_nodes.add(new)
+        if old in self._working.control_nodes:
+            self._working.control_nodes.add(new)
         while stale := [node for node in site.nodes if node.inferred < 0]:  # those that read what came after them
             for node in stale:
                 self._analysis.infer(node, learn=False)

@@ -24,21 +24,28 @@ from fnopt.model.extra_fields import declared_type
 
 
 class Inference:
-    def __init__(
-        self, unit: WorkingGraph, *, typed_inputs: bool = True, declare: Callable[[Node], list[Fact]] | None = None
-    ) -> None:
-        """A function's inputs are not `typed_inputs`: any call may pass anything. `declare` speaks for opaque nodes."""
+    def __init__(self, working: WorkingGraph, *, declare: Callable[[Node], list[Fact]] | None = None) -> None:
+        """`declare` gives the types and shapes of an opaque node's outputs."""
         self._declare = declare
-        self.unit, self.sizes = unit, unit.sizes
-        self._typed_inputs = typed_inputs
+        self.working, self.sizes = working, working.sizes
+        self._typed_inputs = not working.is_function  # any call may pass anything
         self.conflicts: dict[Node, str] = {}
         """Nodes of the main graph that cannot run, and why."""
         self.depth = 0
         """How many subgraphs deep the node is that is being inferred."""
 
+    def derive(self, most_rounds: int = 1) -> None:
+        """Derive the types and shapes of all values. A further round uses what the last has learned about sizes."""
+        for _ in range(most_rounds):
+            version = self.sizes.version
+            self.bind_inputs()
+            self.infer_graph(self.working.graph)
+            if self.sizes.version == version:
+                break
+
     def bind_inputs(self) -> None:
         """Give the main graph's inputs their declared shapes, in the light of what has been learned."""
-        graph = self.unit.graph
+        graph = self.working.graph
         for value in (*graph.inputs, *graph.defaults) if self._typed_inputs else ():
             assert value.origin is not None
             declared, shape = value.origin.shape, None
@@ -49,7 +56,7 @@ class Inference:
     def _input_dim(self, value: Value, axis: int, declared: int | ir.SymbolicDim) -> Dim:
         if isinstance(declared, int) and declared >= 0:
             return declared
-        promises, name = self.unit.promises, None if isinstance(declared, int) else declared.value
+        promises, name = self.working.promises, None if isinstance(declared, int) else declared.value
         if promises.one_size_per_name and name not in (None, "", "?"):
             return self.sizes.unknown(name, 0, promises.nonempty)
         return self.sizes.unknown(value, axis, promises.nonempty)
@@ -109,7 +116,7 @@ class Inference:
             return runtime_operators.facts(node, self.sizes)
         rule = SHAPE_RULES.get(node.op)
         if rule is None:
-            return infer_with_onnx(node, self.sizes, self.unit.opset)
+            return infer_with_onnx(node, self.sizes, self.working.opset)
         if node.op == "Identity":
             node.output.type = node.inputs[0].type
         shapes, dtype = rule(node, self.sizes), result_type(node)

@@ -19,7 +19,7 @@ _DEEPEST_GUESS = 3
 class Inference(Protocol):
     """The part of `fnopt.graph.inference.Inference` that subgraphs need. That class calls this module."""
 
-    unit: WorkingGraph
+    working: WorkingGraph
     sizes: Sizes
     depth: int
 
@@ -35,7 +35,7 @@ def infer_control_flow(node: Node, inference: Inference) -> list[Fact]:
             return _branches(node, inference)
         if node.op == "Loop":
             return _loop(node, inference)
-        if node.op == "Scan" and inference.unit.opset >= 9:  # the first Scan has a batch axis
+        if node.op == "Scan" and inference.working.opset >= 9:  # the first Scan has a batch axis
             return _scan(node, inference)
         for body in node.subgraphs():
             _infer_body(body, [(None, None)] * len(body.inputs), inference)

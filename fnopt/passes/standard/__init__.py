@@ -14,19 +14,20 @@ if TYPE_CHECKING:
 
 class StandardPass:
     name = "standard"
+    shares_working_graph = True
 
     def run(self, model: ir.Model, context: PassContext) -> None:
         # Imported here, as a job that finds its result in the cache loads the pass and never runs it.
-        from fnopt.passes.standard.extensions import all_rules
-        from fnopt.rewrite.application import STEPS, apply_rules
+        from fnopt.passes.standard.rule_set import advice, standard_rules
+        from fnopt.rewrite.engine import apply_rules
 
-        apply_rules(model, context, all_rules(), STEPS)
+        missing_operators = apply_rules(model, context, standard_rules())
+        context.notes += advice(model, missing_operators)
 
     def rule_names(self) -> list[str]:
-        from fnopt.passes.standard.extensions import all_rules
-        from fnopt.rewrite.application import STEPS
+        from fnopt.passes.standard.rule_set import standard_rules
 
-        return [*(rule.name for rule in all_rules()), *STEPS]
+        return standard_rules().names
 
     def cache_key(self) -> str:
         """It depends on nothing but its code and the extensions', which every key covers."""

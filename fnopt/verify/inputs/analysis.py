@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
+from fnopt.graph.analysis import working_graph
 from fnopt.graph.dims import Dim, static
-from fnopt.graph.from_ir import Promises, WorkingGraph
-from fnopt.graph.functions import inlinable_functions
+from fnopt.graph.from_ir import Promises
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.sizes import Sizes
@@ -41,23 +41,18 @@ class Analysis(Inference):
 
     def __init__(self, model: ir.Model, ranks: Mapping[str, int], settings: Mapping[str, int]) -> None:
         """`ranks` gives a rank to each input that declares none, and `settings` a value to some scalar inputs."""
-        unit = WorkingGraph(
-            model.graph,
-            inline=inlinable_functions(model),
-            ir_version=model.ir_version,
-            promises=Promises(nonempty=True),
-        )
-        unit.sizes = sizes = _EquationKeepingSizes()
-        super().__init__(unit)
+        working = working_graph(model, "inspect", promises=Promises(nonempty=True))
+        working.sizes = sizes = _EquationKeepingSizes()
+        super().__init__(working)
         self.ranks, self.settings, self.equations = ranks, settings, sizes.equations
         self.decisions: list[tuple[int, str]] = []
         """The position of each If that always decides the same, and the branch that it takes."""
-        self.inputs = [value for value in unit.graph.inputs if not (value.origin and value.origin.is_initializer())]
+        self.inputs = [value for value in working.graph.inputs if not (value.origin and value.origin.is_initializer())]
         """The inputs that a caller must give."""
         # An equation is solved for its youngest unknown, and a mask's length should follow from the other lengths.
-        unit.graph.inputs.sort(key=is_mask)
+        working.graph.inputs.sort(key=is_mask)
         self._bind_all_inputs()
-        self.infer_graph(unit.graph)
+        self.infer_graph(working.graph)
         self._bind_all_inputs()
 
     def infer(self, node: Node, *, learn: bool = True) -> None:
@@ -82,7 +77,7 @@ class Analysis(Inference):
 
     def misfits(self) -> int:
         """Count the nodes whose shapes could not be derived. A wrong rank makes more of them."""
-        return sum(not node.op or any(v.shape is None for v in node.outputs) for node in self.unit.graph.walk())
+        return sum(not node.op or any(v.shape is None for v in node.outputs) for node in self.working.graph.walk())
 
     def _bind_all_inputs(self) -> None:
         self.bind_inputs()

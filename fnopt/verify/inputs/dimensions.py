@@ -56,7 +56,7 @@ class Dimensions:
                         self.members[name].append(dim.atom)
                         self.batches.update([name] if _is_batch(value, axis) else [])
         self._input_sizes = self.formula(dim for value in analysis.inputs for dim in value.shape or ())
-        nodes = list(analysis.unit.graph.walk())
+        nodes = list(analysis.working.graph.walk())
         tensors = dict.fromkeys((v.dtype, v.shape) for node in nodes if not node.graph.parent for v in node.outputs)
         self._activations = [(byte_size(dtype, ()), len(shape)) for dtype, shape in tensors if shape]
         self._activation_sizes = self.formula(dim for _, shape in tensors for dim in shape or ())

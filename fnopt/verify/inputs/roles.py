@@ -44,7 +44,7 @@ class Role:
 
 
 def roles_of(analysis: Analysis) -> dict[str, Role]:
-    nodes = list(analysis.unit.graph.walk())
+    nodes = list(analysis.working.graph.walk())
     growing, cutting = (_sources(_operands(nodes, table)) for table in (_GROWING_OPERANDS, _CUTTING_OPERANDS))
     steering = _sources(_operands(nodes, {"If": (0,)}))
     return {

@@ -62,7 +62,7 @@ class Threshold:
 
 def thresholds_of(analysis: Analysis) -> list[Threshold]:
     sources: dict[Value, frozenset[Source]] = {value: frozenset([value.name or ""]) for value in analysis.inputs}
-    return list(dict.fromkeys(_search(analysis.unit.graph, sources)))
+    return list(dict.fromkeys(_search(analysis.working.graph, sources)))
 
 
 def needed_nodes(graph: Graph) -> list[Node]:

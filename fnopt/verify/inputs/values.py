@@ -68,7 +68,7 @@ class _Filler:
 
     def feed(self) -> Feed:
         feed = {}
-        for value in self._recipe.dimensions.analysis.unit.graph.inputs:
+        for value in self._recipe.dimensions.analysis.working.graph.inputs:
             assert value.origin is not None
             name, default = value.name or "", value.origin.const_value
             if default is None:

@@ -2,15 +2,13 @@ import sys
 
 import pytest
 
+import fnopt
 from fnopt.context import PassContext
-from fnopt.graph.from_ir import WorkingGraph
-from fnopt.graph.inference import Inference
 from fnopt.model.load import load
 from fnopt.passes.standard import StandardPass
 from fnopt.passes.standard.rules import RULES
-from fnopt.rewrite.budget import Budget
-from fnopt.rewrite.driver import Driver
 from fnopt.rewrite.rule import rule
+from fnopt.rules import RulePass
 from tests.support import assert_stays, optimize_unverified, parse
 
 
@@ -80,9 +78,9 @@ def test_rules_that_undo_each_other_fail_loudly():
     def swap(node, rewriter):
         return rewriter.add("Add", *node.inputs[::-1])
 
-    unit = WorkingGraph(load(parse("(float a, float b) => (float y) { y = Add(a, b) }")).to_model().graph)
-    with pytest.raises(RuntimeError, match=r"does not end.*swap"):
-        Driver(Inference(unit), [swap], Budget(0), exact_before_quantizers=True).run()
+    model = parse("(float a, float b) => (float y) { y = Add(a, b) }")
+    with pytest.raises(fnopt.PassError, match=r"does not end.*swap"):
+        fnopt.PassRunner().run(RulePass("swapping", swap), model)
 
 
 def test_a_skipped_rule_does_not_fire():

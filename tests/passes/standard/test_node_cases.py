@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import fnopt
-from fnopt.graph.from_ir import WorkingGraph
+from fnopt.graph.analysis import working_graph
 from fnopt.graph.inference import Inference
 from fnopt.model.load import load
 from tests.node_cases import assert_matches, feed_and_results, node_cases
@@ -86,13 +86,13 @@ def test_derived_shapes_are_the_real_ones(passing, variant):
     for case in passing:
         feed, expected = feed_and_results(case)
         model, feed, _ = variant(case, feed)
-        unit = WorkingGraph(load(model).to_model().graph)
-        inference = Inference(unit)
+        working = working_graph(load(model).to_model(), "inspect", inline=False)
+        inference = Inference(working)
         inference.bind_inputs()
-        inference.infer_graph(unit.graph)
+        inference.infer_graph(working.graph)
         sizes = {}
-        inputs = [(value, feed[value.name]) for value in unit.graph.inputs if value.name in feed]
-        for value, array in (*inputs, *zip(unit.graph.outputs, expected, strict=True)):
+        inputs = [(value, feed[value.name]) for value in working.graph.inputs if value.name in feed]
+        for value, array in (*inputs, *zip(working.graph.outputs, expected, strict=True)):
             if value.shape is not None:
                 derived = tuple(
                     dim if isinstance(dim, int) else sizes.setdefault(dim, real)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import FLOATS
-from fnopt.rewrite.exactness import has_one_right_result
+from fnopt.passes.standard.exactness import has_one_right_result
 from fnopt.rewrite.matching import both_orders, scalar_beside, uniform, with_scalar
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule

@@ -52,7 +52,7 @@ def fuse_attention(node: Node, rewriter: Rewriter) -> Value | None:
     if found is None or not _nan_rows_agree(found, rewriter):
         return None
     if not _has_plain_shapes(found, node.output):
-        if rewriter.has("Attention") and not rewriter.unit.promises.one_size_per_name:
+        if rewriter.has("Attention") and not rewriter.working.promises.one_size_per_name:
             rewriter.advice[node] = _UNPROVEN
         return None
     rewriter.advice.pop(node, None)

@@ -7,7 +7,7 @@ import numpy as np
 from fnopt.graph.dims import with_rank
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import BROADCASTING
-from fnopt.rewrite.exactness import has_one_right_result
+from fnopt.passes.standard.exactness import has_one_right_result
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import rule
 

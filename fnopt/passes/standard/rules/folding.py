@@ -14,8 +14,8 @@ from fnopt.kernels import find_kernel
 from fnopt.kernels.table import Kernel
 from fnopt.limits import MOST_FOLDED_BYTES
 from fnopt.model.weights import LARGE, Array, byte_size
+from fnopt.passes.standard.exactness import has_one_right_result
 from fnopt.passes.standard.foldable import FOLDABLE, is_defined_on, is_defined_on_any_data, is_foldable
-from fnopt.rewrite.exactness import has_one_right_result
 from fnopt.rewrite.matching import operation_key
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import rule

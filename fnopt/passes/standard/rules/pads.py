@@ -9,7 +9,7 @@ import numpy as np
 from fnopt.graph.dims import positive, static
 from fnopt.graph.inference.layout import pad_amounts
 from fnopt.graph.nodes import ABSENT, Node, Value
-from fnopt.rewrite.exactness import has_one_right_result
+from fnopt.passes.standard.exactness import has_one_right_result
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import rule
 

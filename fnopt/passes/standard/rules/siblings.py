@@ -13,8 +13,8 @@ from fnopt.graph.inference.layout import permutation
 from fnopt.graph.inference.table import replaced
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import FLOATS, UNARY
+from fnopt.passes.standard.exactness import has_one_right_result
 from fnopt.rewrite.building import MOVABLE_TYPES, reshaped, split, transposed
-from fnopt.rewrite.exactness import has_one_right_result
 from fnopt.rewrite.matching import operation_key, with_constant
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule

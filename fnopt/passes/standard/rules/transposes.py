@@ -12,8 +12,8 @@ from fnopt.graph.inference.compute import reduced_axes
 from fnopt.graph.inference.layout import pad_amounts, permutation
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import BROADCASTING, REDUCTIONS, UNARY
+from fnopt.passes.standard.exactness import has_one_right_result
 from fnopt.rewrite.building import MOVABLE_TYPES, reshaped, transposed
-from fnopt.rewrite.exactness import has_one_right_result
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
 

@@ -8,7 +8,7 @@ import onnxruntime as ort
 from hypothesis import assume, given, note
 from hypothesis import strategies as st
 
-from fnopt.graph.from_ir import WorkingGraph
+from fnopt.graph.analysis import working_graph
 from fnopt.graph.inference import Inference
 from fnopt.model.load import load
 from fnopt.passes.standard.rules import RULES
@@ -65,12 +65,12 @@ def check_exact_results(builder, model, accepted):
 
 def check_shapes(builder, model, accepted):
     """A derived number is the real size, and one expression is one size."""
-    unit = WorkingGraph(load(model).to_model().graph)
-    inference = Inference(unit)
+    working = working_graph(load(model).to_model(), "inspect", inline=False)
+    inference = Inference(working)
     for _ in range(3):
         inference.bind_inputs()
-        inference.infer_graph(unit.graph)
-    derived = {declared.name: value for declared, value in unit.values.items()}
+        inference.infer_graph(working.graph)
+    derived = {declared.name: value for declared, value in working.values.items()}
     for index in accepted:
         sizes = {}
         for tensor in builder.tensors:

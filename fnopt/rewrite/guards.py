@@ -1,4 +1,4 @@
-"""The rules that extensions add to the standard pass."""
+"""Checks around rules that were written outside fnopt, so that a mistake in one gets a clear error."""
 
 from __future__ import annotations
 
@@ -11,31 +11,20 @@ from fnopt import plugins
 from fnopt.errors import PluginError, listing, summary
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.kernels.signature import is_operator
-from fnopt.passes.standard.rules import RULES
-from fnopt.rewrite.application import STEPS
 from fnopt.rewrite.rewriter import NAMING_HINT, OpsetTooOldError, Rewriter
 from fnopt.rewrite.rule import Replacement, Rule
 
 
-def all_rules() -> list[Rule]:
-    """The built-in ones are tried first."""
-    rules = {rule.name: rule for rule in RULES}
-    for extension in plugins.extensions():
-        for rule in rules_of(extension):
-            if rule.name in STEPS or rules.setdefault(rule.name, rule) is not rule:
-                raise plugins.broken(extension, PluginError(f"another rule is called {rule.name!r} too: rename it"))
-    return list(rules.values())
-
-
 @functools.cache
 def rules_of(extension: EntryPoint) -> list[Rule]:
+    """Return the guarded rules that an extension offers."""
     offered = plugins.offers(extension, "fnopt_rules")
     with plugins.blaming(extension):
         return guarded(offered, extension)
 
 
 def guarded(rules: Iterable[Rule], extension: EntryPoint | None = None) -> list[Rule]:
-    """Other people's rules, with the checks that say what is wrong with one."""
+    """Check each rule's declaration, and wrap it so that an exception or a wrong result names the rule."""
     checked = []
     for rule in rules:
         if not isinstance(rule, Rule):

@@ -13,7 +13,6 @@ from fnopt.model.framing import RAW_FIELDS
 from fnopt.model.sources import COPY_CHUNK, Stored
 from fnopt.model.weights import LARGE, Weight
 
-RULE_NAME = "merge_duplicate_weights"
 _SAMPLE = 256
 
 
