@@ -9,7 +9,7 @@ import fnopt
 from fnopt.verify.budget import deployed, original
 from fnopt.verify.budget.samples import Samples
 from tests.budget.support import CLASSIFIER, Round, feeds, save_feeds
-from tests.support import cli, metric
+from tests.support import cli, metric, parse
 
 FINE, COARSE = Round(0.01), Round(1.0)
 
@@ -111,6 +111,24 @@ def test_one_session_is_open_at_a_time_if_the_outputs_fit_in_a_file(room, sessio
     monkeypatch.setattr(original, "_MOST_STORED_BYTES", room)
     assert fnopt.optimize(CLASSIFIER, passes=FINE, feeds=feeds(8)).report.verification.outcome == "within_budget"
     assert max(counts) == sessions
+
+
+def test_a_batch_holds_each_model_to_the_budget_on_a_folder_of_npy_files(tmp_path):
+    for index, feed in enumerate(feeds(4)):
+        np.save(tmp_path / f"{index}.npy", feed["x"])
+    onnx.save(CLASSIFIER, tmp_path / "a.onnx")
+    (item,) = fnopt.optimize_many(tmp_path / "a.onnx", tmp_path / "out", passes=["standard", FINE], feeds=tmp_path)
+    assert (item.report.pass_name, item.report.verification.outcome) == ("standard,round", "within_budget")
+
+
+def test_a_model_that_needs_a_host_kernel_is_judged_too():
+    @fnopt.host_kernel("local", "Twice", outputs=lambda x: x)
+    def twice(x):
+        return 2 * x
+
+    model = parse("(float[N,16] x) => (float[N,64] y) { m = MatMul(x, w)  y = local.Twice(m) }", w=(16, 64))
+    report = fnopt.optimize(model, passes=FINE, feeds=feeds(4), host_kernels=[twice]).report
+    assert 0.999 < report.verification.quality.outputs["y"].mean < 1
 
 
 def test_the_command_judges_any_two_models(tmp_path):

@@ -1,10 +1,11 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
-from tests.model.files import contents, write
-from tests.support import cli
+from tests.model.files import contents, weighted, write
+from tests.support import cli, sample_feed
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +26,14 @@ def test_a_pass_that_crashes_fails_or_is_wrong_costs_only_its_row(tmp_path):
     assert (rows["none"]["nodes"], rows["standard"]["nodes"]) == (4, 3)
     assert all(rows["standard"][figure] > 0 for figure in ("seconds", "bytes", "latency"))
     assert list(contents(tmp_path)) == ["m.onnx"]
+
+
+def test_real_inputs_give_each_pass_a_quality_and_a_speed_up(tmp_path):
+    np.savez(tmp_path / "in.npz", **sample_feed(weighted()))
+    done = cli("compare", "m.onnx", "--pass", "standard", "--inputs", "in.npz", "--json")
+    original, row = json.loads(done.stdout)["passes"]
+    assert (row["verdict"], row["quality"]) == ("verified", pytest.approx(1, abs=1e-4))
+    assert row["speedup"] == pytest.approx(original["latency"] / row["latency"])
 
 
 def test_the_table_explains_a_pass_that_ran_out_of_time():
