@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fnopt.graph.nodes import ABSENT, Node, Value
+from fnopt.rewrite.analyses import analysis
 from fnopt.rewrite.building import reshaped, transposed
 from fnopt.rewrite.engine import RuleSet, apply_rules
 from fnopt.rewrite.guards import guarded
@@ -25,6 +26,7 @@ __all__ = [
     "RulePass",
     "Stage",
     "Value",
+    "analysis",
     "both_orders",
     "is_about",
     "reshaped",

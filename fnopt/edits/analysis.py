@@ -73,7 +73,7 @@ class Analysis(Inference):
         self.record(output, constant.dtype, constant.shape, constant.items)
         output.tensor, output.nbytes = constant.tensor, constant.nbytes
         for reader, _ in output.uses:
-            reader.inferred = -1
+            reader.input_changed()
 
     def _overhang(self, node: Node) -> None:
         """ONNX Runtime lets a pool's window overhang a small input, which gives one window or none."""

@@ -121,6 +121,7 @@ class Node:
         "origin",
         "outputs",
         "position",
+        "revision",
         "signature",
         "swept",
     )
@@ -147,6 +148,8 @@ class Node:
         self.alive = True
         self.inferred = -1
         """The version of the knowledge about sizes that the outputs' shapes rest on; -1 once an input has changed."""
+        self.revision = 0
+        """Rises whenever an input is replaced, or its type or shape changes."""
         self.swept = UNLISTED
         """The last sweep of the driver that came by."""
         for index, value in enumerate(self.inputs):
@@ -207,6 +210,11 @@ class Node:
     def ints(self, name: str) -> tuple[int, ...] | None:
         """Like `dims`, but None unless they are all numbers."""
         return static(self.dims(name))
+
+    def input_changed(self) -> None:
+        """Mark all that was derived from the node's inputs as out of date."""
+        self.inferred = -1
+        self.revision += 1
 
     def adopt(self, bodies: dict[str, list[Graph]]) -> None:
         self.bodies = bodies

@@ -84,7 +84,8 @@ def size_vector(
     rewriter: Rewriter, dims: Shape, holders: Sequence[Value], computed: Sequence[Value] = ()
 ) -> Value | None:
     """`dims` as a tensor, read off the shapes of the graph's inputs or of `holders`, or else among `computed` sizes."""
-    candidates = [*_input_holders(rewriter, dims), *holders]
+    inputs = (rewriter.input_with_size(dim) for dim in dims if not isinstance(dim, int))
+    candidates = [*filter(None, inputs), *holders]
     whole = next((holder for holder in candidates if set(dims).issubset(holder.shape or ())), None)
     singles = {value.items[0]: value for value in computed if value.items and value.shape == (1,)}
 
@@ -107,15 +108,6 @@ def size_vector(
     return pieces[0] if len(pieces) == 1 else rewriter.add("Concat", *pieces, axis=0)
 
 
-def _input_holders(rewriter: Rewriter, dims: Shape) -> list[Value]:
-    key = "input of size", rewriter.sizes.version
-    if key not in rewriter.memo:
-        rewriter.memo[key] = {
-            dim: value for value in reversed(rewriter.working.graph.inputs) for dim in value.shape or ()
-        }
-    return [rewriter.memo[key][dim] for dim in dims if not isinstance(dim, int) and dim in rewriter.memo[key]]
-
-
 def _sizes_of(rewriter: Rewriter, holder: Value, dims: Shape) -> Value:
     shape = holder.shape or ()
     start = shape.index(dims[0])
@@ -128,8 +120,7 @@ def _sizes_of(rewriter: Rewriter, holder: Value, dims: Shape) -> Value:
 def _shape_of(rewriter: Rewriter, holder: Value) -> Value:
     for reader, _ in itertools.islice(holder.uses, _MOST_READERS_SEARCHED):
         if reader.op == "Shape" and reader.output.items == holder.shape and reader.graph.encloses(rewriter.graph):
-            reader.position = holder.producer.position if holder.producer else 0  # as early as a new one would be
-            return reader.output
+            return rewriter.reuse(reader)[0]
     return rewriter.add("Shape", holder)
 
 

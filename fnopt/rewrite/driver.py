@@ -120,7 +120,7 @@ class Driver:
                     result = None
                 self._exact.update(rewriter.drafts)
             if result is None:
-                if rewriter.drafts:
+                if rewriter.drafts or rewriter.lifted:
                     rewriter.abandon()
             elif rewriter.commit(node, _by_value(node, result), must_shrink=rule.must_shrink):
                 self._count(rule)

@@ -13,6 +13,7 @@ from fnopt.graph.inference.layout import slice_position, slice_ranges
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import FLOATS
 from fnopt.model.lists import value_key
+from fnopt.rewrite.analyses import analysis
 from fnopt.rewrite.rewriter import Rewriter
 
 SWAP_HEADS = (0, 2, 1, 3)
@@ -69,14 +70,15 @@ def uniform(value: Value, rewriter: Rewriter) -> Any:
     """The element that fills a numeric constant, bit for bit, or else None."""
     if value.tensor is None or value.dtype == ir.DataType.STRING:
         return None
-    key = "uniform", value
-    if key not in rewriter.memo:
-        rewriter.memo[key] = None
-        if 0 < value.tensor.size <= _MOST_ELEMENTS_INSPECTED:
-            flat = np.ascontiguousarray(value.array()).reshape(-1)
-            if flat[1:].tobytes() == flat[:-1].tobytes():
-                rewriter.memo[key] = flat[0].item()
-    return rewriter.memo[key]
+    return _only_element(rewriter, value)
+
+
+@analysis
+def _only_element(rewriter: Rewriter, constant: Value) -> Any:
+    if constant.tensor is None or not 0 < constant.tensor.size <= _MOST_ELEMENTS_INSPECTED:
+        return None
+    flat = np.ascontiguousarray(constant.array()).reshape(-1)
+    return flat[0].item() if flat[1:].tobytes() == flat[:-1].tobytes() else None
 
 
 class Part(NamedTuple):

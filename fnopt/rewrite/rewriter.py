@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from fnopt.errors import UsageError, listing
+from fnopt.graph.dims import Dim
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, UNLISTED, Graph, Node, Value
 from fnopt.kernels.signature import Signature, is_operator, signature_by_name
 from fnopt.rewrite.budget import Budget
 from fnopt.runtime.ort.optimizer import changes_kernels
 
+_State = TypeVar("_State")
 NAMING_HINT = "outside the default domain, write the domain too, as in 'com.microsoft.Gelu'"
 
 
@@ -35,15 +37,30 @@ class Rewriter:
         self.working, self.opset, self.sizes, self.constants = working, working.opset, working.sizes, working.constants
         self.exact = exact
         """Whether the user asks for the same bits. A rule that changes them only on some nodes must leave those."""
-        self.memo: dict[Hashable, Any] = {}
-        """For rules that remember what they have seen. Its entries may be out of date."""
         self.advice: dict[Node, str] = {}
         """Notes for the user, by the node that each is about. Equal ones are counted, and given once."""
         self.graph = working.graph
         """Where new nodes go."""
         self.drafts: list[Node] = []
+        self.lifted: list[Graph] = []
+        self._states: dict[type, Any] = {}
         self._signatures: dict[str, Signature | None] = {}
         self._inference, self._budget, self._changed = inference, budget, changed
+
+    def state(self, kind: type[_State]) -> _State:
+        """Return this graph's one instance of `kind`, in which a rule can keep what it has seen."""
+        if (state := self._states.get(kind)) is None:
+            state = self._states[kind] = kind()
+        return state
+
+    def input_with_size(self, size: Dim) -> Value | None:
+        """Return the first input of the main graph that has `size` in its shape."""
+        return self._inference.input_with_size.get(size)
+
+    def reuse(self, node: Node, *, before: Node | None = None) -> list[Value]:
+        """Return the outputs of an existing node, and move it up ahead of `before`, or else as far as it can go."""
+        node.position = min(node.position, before.position) if before else _earliest_position(node.inputs)
+        return node.outputs
 
     def has(self, op: str, dtype: ir.DataType | None = None) -> bool:
         """Return whether the model's opset has `op`, and for a first input of `dtype` if that is given."""
@@ -96,8 +113,7 @@ class Rewriter:
         _check_complete(known, operands, output_count, {*attrs, *bodies})
         # As early as it can be, since its result may stand in for values that came before the rule's own node.
         sources = [*operands, *(value for (body,) in bodies.values() for value in body.outputs)]
-        position = max((value.producer.position for value in sources if value.producer), default=0)
-        node = Node(self.graph, known, operands, attrs, position)
+        node = Node(self.graph, known, operands, attrs, _earliest_position(sources))
         node.attributes = attributes
         node.adopt(bodies)
         node.outputs = [Value(node) for _ in range(output_count)]
@@ -121,7 +137,11 @@ class Rewriter:
         return body
 
     def lift(self, body: Graph) -> list[Value]:
-        """Move the nodes of a subgraph into the graph around it, and return its outputs."""
+        """Return the outputs of a subgraph. If the rewrite is committed, its nodes move to the graph around it."""
+        self.lifted.append(body)
+        return body.outputs
+
+    def _move_out(self, body: Graph) -> None:
         assert body.parent is not None
         for node in body.sort():
             node.graph, node.inferred, node.swept = body.parent, -1, UNLISTED
@@ -130,7 +150,6 @@ class Rewriter:
             body.parent.nodes.append(node)
             self._changed(node)
         body.nodes = []
-        return body.outputs
 
     def commit(self, root: Node | None, replacements: Mapping[Value, Value], *, must_shrink: bool = False) -> bool:
         """Make each value's readers read its replacement, if the budget allows, and remove what is then dead."""
@@ -146,6 +165,8 @@ class Rewriter:
             self.abandon()
             return False
         drafts, self.drafts = self.drafts, []
+        while self.lifted:
+            self._move_out(self.lifted.pop())
         for old, new in replacements.items():
             _inherit(old, new)
         for node in drafts:
@@ -161,7 +182,7 @@ class Rewriter:
     def abandon(self) -> None:
         for node in self.drafts:
             self._detach(node)
-        self.drafts = []
+        self.drafts, self.lifted = [], []
 
     def remove_dead(self, candidates: list[Node]) -> None:
         """Remove those of `candidates` that nothing needs, and then all that only they needed."""
@@ -188,7 +209,7 @@ class Rewriter:
         new.uses.update(uses)
         for reader, index in uses:
             reader.inputs[index] = new
-            reader.inferred = -1
+            reader.input_changed()
             self._changed(reader)
 
     def _detach(self, node: Node) -> list[Value]:
@@ -201,6 +222,10 @@ class Rewriter:
             inner = [inner for body in node.subgraphs() for inner in (*body.nodes, body.result) if inner.alive]
             read = read + [value for inner_node in inner for value in self._detach(inner_node)]
         return read
+
+
+def _earliest_position(inputs: Sequence[Value]) -> int:
+    return max((value.producer.position for value in inputs if value.producer), default=0)
 
 
 def _check_complete(known: Signature, inputs: list[Value], output_count: int, attributes: set[str]) -> None:

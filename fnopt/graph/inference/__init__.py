@@ -31,6 +31,8 @@ class Inference:
         self._typed_inputs = not working.is_function  # any call may pass anything
         self.conflicts: dict[Node, str] = {}
         """Nodes of the main graph that cannot run, and why."""
+        self.input_with_size: dict[Dim, Value] = {}
+        """For each size, the first input of the main graph that has it in its shape."""
         self.depth = 0
         """How many subgraphs deep the node is that is being inferred."""
 
@@ -52,6 +54,7 @@ class Inference:
             if declared is not None and isinstance(value.origin.type, ir.TensorType):
                 shape = tuple(self._input_dim(value, axis, dim) for axis, dim in enumerate(declared))
             self.record(value, None, shape)
+        self.input_with_size = {dim: value for value in reversed(graph.inputs) for dim in value.shape or ()}
 
     def _input_dim(self, value: Value, axis: int, declared: int | ir.SymbolicDim) -> Dim:
         if isinstance(declared, int) and declared >= 0:
@@ -109,7 +112,7 @@ class Inference:
                     shape = None
             value.dtype, value.shape, value.items = dtype, shape, items
             for reader, _ in value.uses:
-                reader.inferred = -1
+                reader.input_changed()
 
     def _facts(self, node: Node) -> list[Fact]:
         if not node.is_standard:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fnopt.graph.nodes import ABSENT, Value
 from fnopt.graph.operators import FLOATS, VIEWS
+from fnopt.rewrite.analyses import analysis
 from fnopt.rewrite.matching import with_constant
 from fnopt.rewrite.rewriter import Rewriter
 
@@ -61,7 +62,7 @@ def _are_finite(
         seen.add(entry)
         node = value.producer
         if value.tensor is not None and value.dtype in FLOATS:
-            if not _is_finite_constant(value, allowed, rewriter):
+            if not _is_finite_constant(rewriter, value, allowed):
                 return False
         elif node is None or len(seen) > _MOST_VALUES:
             return False
@@ -74,9 +75,7 @@ def _are_finite(
     return True
 
 
-def _is_finite_constant(value: Value, also: float | None, rewriter: Rewriter) -> bool:
-    key = "is finite", value, also
-    if key not in rewriter.memo:
-        array = value.array()
-        rewriter.memo[key] = bool((np.isfinite(array) if also is None else np.isfinite(array) | (array == also)).all())
-    return bool(rewriter.memo[key])
+@analysis
+def _is_finite_constant(rewriter: Rewriter, value: Value, also: float | None) -> bool:
+    array = value.array()
+    return bool((np.isfinite(array) if also is None else np.isfinite(array) | (array == also)).all())

@@ -7,8 +7,8 @@ from fnopt.context import PassContext
 from fnopt.model.load import load
 from fnopt.passes.standard import StandardPass
 from fnopt.passes.standard.rules import RULES
-from fnopt.rewrite.rule import rule
-from fnopt.rules import RulePass
+from fnopt.rewrite.rule import Stage, rule
+from fnopt.rules import RulePass, analysis
 from tests.support import assert_stays, optimize_unverified, parse
 
 
@@ -81,6 +81,37 @@ def test_rules_that_undo_each_other_fail_loudly():
     model = parse("(float a, float b) => (float y) { y = Add(a, b) }")
     with pytest.raises(fnopt.PassError, match=r"does not end.*swap"):
         fnopt.PassRunner().run(RulePass("swapping", swap), model)
+
+
+def test_an_analysis_is_computed_again_only_after_its_node_has_changed():
+    computed = []
+
+    @analysis
+    def source_of(rewriter, node):
+        computed.append(node.inputs[0].name)
+        return node.inputs[0]
+
+    @rule("Exp")
+    def ask(node, rewriter):
+        assert source_of(rewriter, node) is source_of(rewriter, node) is node.inputs[0]
+
+    @rule("Identity", stage=Stage.FUSE)
+    def remove_late(node, rewriter):
+        return node.inputs[0]
+
+    model = parse("(float[2] x) => (float[2] y) { t = Identity(x)  y = Exp(t) }")
+    fnopt.PassRunner().run(RulePass("asking", ask, remove_late), model)
+    assert computed == ["t", "x"]
+
+
+def test_a_lifted_branch_stays_in_place_if_the_rule_gives_up():
+    @rule("If")
+    def hesitate(node, rewriter):
+        rewriter.lift(node.bodies["then_branch"][0])
+
+    branches = "then_branch = a () => (float[2] t) { t = Neg(x) }, else_branch = b () => (float[2] e) { e = Abs(x) }"
+    model = parse(f"(bool c, float[2] x) => (float[2] y) {{ y = If<{branches}>(c) }}")
+    assert [node.op_type for node in fnopt.PassRunner().run(RulePass("hesitating", hesitate), model).graph] == ["If"]
 
 
 def test_a_skipped_rule_does_not_fire():

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -23,28 +24,36 @@ from fnopt.rewrite.rule import rule
 _MOST_SLICES = 16
 
 
+@dataclass
+class _Folded:
+    """What has been folded in one graph."""
+
+    results: dict[Hashable, list[Value]] = field(default_factory=dict)
+    """By operation and operands, so that a later twin of a node gets the same constants rather than copies."""
+    constants: dict[Value, Value] = field(default_factory=dict)
+    """The constant for each folded value. If the budget has refused it, a later node may yet make it small."""
+    unrounded: dict[Value, Array] = field(default_factory=dict)
+    """The float32 data from which a float16 constant was rounded."""
+    nbytes: int = 0
+
+
 @rule(*FOLDABLE)
 def fold_constants(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
     """f(constants) = a constant, where the file does not grow by it"""
-    if node.inputs[0].tensor is None and ("constant", node.inputs[0]) not in rewriter.memo:
+    known = rewriter.state(_Folded)
+    if node.inputs[0].tensor is None and node.inputs[0] not in known.constants:
         return None
     folded: dict[Value, Value] = {}
     for sibling in _sharing_one_weight(node):
-        if (operands := _constant_operands(sibling, rewriter)) is None:
+        operands = tuple(known.constants.get(value, value) for value in sibling.inputs)
+        if not all(value.tensor is not None or value is ABSENT for value in operands):
             return None
-        # Remembered, so that a later twin of the node gets the same constant rather than a copy.
-        key = "folded", sibling.op, operands, operation_key(sibling)
-        if key not in rewriter.memo:
-            rewriter.memo[key] = _fold(sibling, operands, rewriter)
-        folded.update(zip(sibling.outputs, rewriter.memo[key], strict=False))
-    # If the budget refuses these, a node further on may still make something small of them.
-    rewriter.memo.update((("constant", value), constant) for value, constant in folded.items())
+        key = sibling.op, operands, operation_key(sibling)
+        if key not in known.results:
+            known.results[key] = _fold(sibling, operands, rewriter)
+        folded.update(zip(sibling.outputs, known.results[key], strict=False))
+    known.constants.update(folded)
     return folded
-
-
-def _constant_operands(node: Node, rewriter: Rewriter) -> tuple[Value, ...] | None:
-    operands = tuple(rewriter.memo.get(("constant", value), value) for value in node.inputs)
-    return operands if all(value.tensor is not None or value is ABSENT for value in operands) else None
 
 
 def _sharing_one_weight(node: Node) -> Sequence[Node]:
@@ -70,13 +79,13 @@ def _fold(node: Node, operands: Sequence[Value], rewriter: Rewriter) -> list[Val
         return [turned]
     kernel = find_kernel(node.op, rewriter.opset, node.attrs, len(node.outputs))
     read, produced = sum(value.nbytes for value in operands), byte_size(dtype, bound)
-    spent = rewriter.memo.get("bytes folded", 0) + produced
+    spent = rewriter.state(_Folded).nbytes + produced
     is_weights = produced <= read and all(value.tensor is not None or value is ABSENT for value in node.inputs)
     may_wait = read + produced >= LARGE and is_defined_on_any_data(node)
     if not (may_wait and is_weights):
         if max(read + produced, spent) > MOST_FOLDED_BYTES:
             return []
-        rewriter.memo["bytes folded"] = spent
+        rewriter.state(_Folded).nbytes = spent
     if may_wait:
         return [_deferred(node.outputs, index, kernel, operands, rewriter) for index in range(len(node.outputs))]
     return _evaluate(node, kernel, operands, rewriter)
@@ -105,7 +114,7 @@ def _operand(value: Value, node: Node, rewriter: Rewriter) -> Array:
     """Runtimes do a chain of float16 arithmetic in float32, and round only at its end."""
     if value.dtype != ir.DataType.FLOAT16 or node.op in ("Cast", "Range") or node.output.dtype != value.dtype:
         return value.array()
-    return np.asarray(rewriter.memo.get(("unrounded", value), value.array()), np.float32)
+    return np.asarray(rewriter.state(_Folded).unrounded.get(value, value.array()), np.float32)
 
 
 def _result(array: Array, output: Value, rewriter: Rewriter) -> Value:
@@ -116,7 +125,7 @@ def _result(array: Array, output: Value, rewriter: Rewriter) -> Value:
     if np.array_equal(rounded, array, equal_nan=True):
         return rewriter.constants.of_array(rounded)
     constant = rewriter.constants.of_tensor(ir.Tensor(rounded), shared=False)
-    rewriter.memo["unrounded", constant] = array
+    rewriter.state(_Folded).unrounded[constant] = array
     return constant
 
 

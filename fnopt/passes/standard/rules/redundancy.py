@@ -12,6 +12,10 @@ from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import rule
 
 
+class _SeenNodes(dict[Hashable, dict[Hashable, Node]]):
+    """The nodes seen so far: by their graph, operator and inputs, and then by their attributes."""
+
+
 @rule("Identity", "Concat", "Sum", "Max", "Min", "Mean", "Split")
 def remove_copy(node: Node, rewriter: Rewriter) -> Value | None:
     """identity(x) = x, and so is the sum, the concatenation or the split of one thing"""
@@ -57,19 +61,18 @@ def merge_common_subexpressions(node: Node, rewriter: Rewriter) -> list[Value] |
     """f(x) = f(x), unless f draws random numbers"""
     if node.op in RANDOM or node.bodies:
         return None
-    inputs = tuple(node.inputs)
+    inputs, seen = tuple(node.inputs), rewriter.state(_SeenNodes)
     key = node.op, frozenset(inputs) if node.op in COMMUTATIVE else inputs
     graph: Graph | None = node.graph
     sealed = node.graph.sealed_scope() if node.graph.owner else None
     while graph is not None:
-        twins = rewriter.memo.get((graph, key))
+        twins = seen.get((graph, key))
         if twins is not None and (twins.get(None) is not node or graph is not node.graph):
             twin = _find_twin(node, twins)
             if twin is not None and _can_stand_in(twin, node, rewriter):
-                twin.position = min(twin.position, node.position)
-                return twin.outputs
+                return rewriter.reuse(twin, before=node)
         graph = None if graph is sealed else graph.parent
-    twins = rewriter.memo.setdefault((node.graph, key), {None: node})
+    twins = seen.setdefault((node.graph, key), {None: node})
     if twins.get(None) is not node:
         twins[operation_key(node)] = node
     return None

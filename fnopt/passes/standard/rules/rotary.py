@@ -10,6 +10,7 @@ from fnopt.graph.dims import Shape, with_rank
 from fnopt.graph.inference.layout import permutation, slice_ranges
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import FLOATS, UNARY, VIEWS
+from fnopt.rewrite.analyses import analysis
 from fnopt.rewrite.building import repeated, reshaped, size_vector, transposed
 from fnopt.rewrite.matching import SWAP_HEADS, both_orders, part_of, with_scalar
 from fnopt.rewrite.rewriter import Rewriter
@@ -150,15 +151,18 @@ def _half(table: Value, is_interleaved: bool, rewriter: Rewriter, depth: int = _
 
 
 def _constant_half(table: Value, size: int, is_interleaved: bool, rewriter: Rewriter) -> Value | None:
-    one, other = (np.s_[:size:2], np.s_[1::2]) if is_interleaved else (np.s_[: size // 2], np.s_[size // 2 :])
-    key = "has equal halves", table, is_interleaved
-    if key not in rewriter.memo:
-        array = table.array()
-        rewriter.memo[key] = array[..., one].tobytes() == array[..., other].tobytes()
-    if not rewriter.memo[key]:
+    if not _has_equal_halves(rewriter, table, is_interleaved):
         return None
-    steps = [2] if is_interleaved else None
-    return rewriter.add("Slice", table, starts=[0], ends=[one.stop], axes=[(table.rank or 0) - 1], steps=steps)
+    end, steps = (size, [2]) if is_interleaved else (size // 2, None)
+    return rewriter.add("Slice", table, starts=[0], ends=[end], axes=[(table.rank or 0) - 1], steps=steps)
+
+
+@analysis
+def _has_equal_halves(rewriter: Rewriter, table: Value, is_interleaved: bool) -> bool:
+    array = table.array()
+    middle = array.shape[-1] // 2
+    one, other = (np.s_[::2], np.s_[1::2]) if is_interleaved else (np.s_[:middle], np.s_[middle:])
+    return array[..., one].tobytes() == array[..., other].tobytes()
 
 
 def _keeps_last_axis(node: Node) -> bool:

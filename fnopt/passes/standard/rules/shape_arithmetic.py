@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import onnx_ir as ir
 
 from fnopt.graph.dims import positive, static
@@ -13,6 +15,14 @@ from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
 
 _DEEPEST_SEARCH = 24
+
+
+class _ComputedSizes(dict[Hashable, Value]):
+    """The value that was last seen with each type, shape and list of elements."""
+
+
+class _EarlierWithSameShape(dict[Value, Value]):
+    """For a value that was measured, the earlier one that is measured in its place."""
 
 
 @rule(*ITEM_RULES)
@@ -34,7 +44,8 @@ def reuse_sizes(node: Node, rewriter: Rewriter) -> Value | None:
     for operand in node.inputs:
         if (operand.dtype, operand.shape, operand.items) == key:
             return operand
-    earlier: Value | None = rewriter.memo.get(key)
+    computed = rewriter.state(_ComputedSizes)
+    earlier = computed.get(key)
     source = earlier and earlier.producer
     if earlier and source and source.alive and (earlier.dtype, earlier.shape, earlier.items) == key:
         # Only what comes strictly earlier is sure not to depend on this node.
@@ -42,17 +53,17 @@ def reuse_sizes(node: Node, rewriter: Rewriter) -> Value | None:
             return earlier
         if source.position == node.position:
             return None
-    rewriter.memo[key] = value
+    computed[key] = value
     return None
 
 
 @rule("Shape", "Size")
 def measure_earlier(node: Node, rewriter: Rewriter) -> Value | None:
     """shape(f(x)) = shape(x), where f keeps the shape; a needless reader of f(x) would stop fusions"""
-    measured = node.inputs[0]
+    measured, earlier = node.inputs[0], rewriter.state(_EarlierWithSameShape)
     source = best = measured
     while source.shape is not None and (producer := source.producer) is not None and producer.graph is node.graph:
-        options = (rewriter.memo.get(("same shape", source)), *producer.inputs)
+        options = (earlier.get(source), *producer.inputs)
         same = [v for v in options if v and v.uses and (v.shape, v.dtype) == (measured.shape, measured.dtype)]
         if not same:
             break
@@ -61,7 +72,7 @@ def measure_earlier(node: Node, rewriter: Rewriter) -> Value | None:
             best = source
     if best is measured:
         return None
-    rewriter.memo["same shape", measured] = best
+    earlier[measured] = best
     return rewriter.like(node, best)
 
 

@@ -7,6 +7,7 @@ import itertools
 from fnopt.graph.dims import LARGEST_SIZE
 from fnopt.graph.inference.layout import TO_THE_END, slice_ranges
 from fnopt.graph.nodes import Node, Value
+from fnopt.rewrite.analyses import analysis
 from fnopt.rewrite.building import MOVABLE_TYPES, split
 from fnopt.rewrite.matching import part_of
 from fnopt.rewrite.rewriter import Rewriter
@@ -58,14 +59,9 @@ def take_concat_operand(node: Node, rewriter: Rewriter) -> dict[Value, Value] | 
     if concat is None or (rank := concat.output.rank) is None:
         return None
     axis = concat.attrs["axis"] % rank
-    key = "operands by start", concat, rewriter.sizes.version
-    if key not in rewriter.memo:
-        lengths = list(itertools.takewhile(lambda dims: dims is not None, (value.shape for value in concat.inputs)))
-        starts = itertools.accumulate((dims[axis] for dims in lengths if dims), initial=0)
-        rewriter.memo[key] = dict(zip(starts, range(len(lengths)), strict=False))
     taken = {}
     for output, start in _starts(node, axis, rewriter):
-        index = rewriter.memo[key].get(start)
+        index = _operands_by_start(rewriter, concat, axis).get(start)
         if index is not None and concat.inputs[index].shape == output.shape:
             taken[output] = concat.inputs[index]
     return taken
@@ -90,6 +86,14 @@ def merge_slices_into_split(node: Node, rewriter: Rewriter) -> dict[Value, Value
         return None
     parts = split(rewriter, whole, axis, [end - start for start, end in itertools.pairwise(edges)])
     return dict(zip(values, parts, strict=True))
+
+
+@analysis
+def _operands_by_start(rewriter: Rewriter, concat: Node, axis: int) -> dict[object, int]:
+    """Map each place along `axis` at which an operand of a Concat begins to the index of that operand."""
+    shapes = list(itertools.takewhile(lambda dims: dims is not None, (value.shape for value in concat.inputs)))
+    starts = itertools.accumulate((dims[axis] for dims in shapes if dims), initial=0)
+    return dict(zip(starts, range(len(shapes)), strict=False))
 
 
 def _starts(node: Node, axis: int, rewriter: Rewriter) -> list[tuple[Value, object]]:
