@@ -30,8 +30,9 @@ from fnopt.runtime.program import Step
 from fnopt.verify.monitor import Monitor
 from fnopt.verify.noise import leaves_the_range
 
-_HEAVY = {"Attention", "Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "MatMulNBits"}
 THREADS = min(os.cpu_count() or 1, 4)
+_MANY_ELEMENTS = 1 << 17
+"""A node gets several threads only if its operands have more elements than this, as waking the threads takes time."""
 
 
 class NoKernelError(Exception):
@@ -160,24 +161,31 @@ class NodewisePlanner(Interpreter):
 class _Dispatcher:
     """Finds the kernel for a node once its arguments' types are known."""
 
-    __slots__ = ("_by_types", "_draws", "_interpreted", "_is_in_a_loop", "_monitor", "_node", "_op", "_planner")
+    __slots__ = ("_draws", "_interpreted", "_is_in_a_loop", "_kernels", "_monitor", "_node", "_op", "_planner")
 
     def __init__(self, planner: NodewisePlanner, node: Node) -> None:
         self._planner, self._node, self._op, self._draws = planner, node, node.op_type, _draws(node)
         self._monitor, self._interpreted = planner.context.monitor, planner.context.shared.interpreted
-        self._by_types: dict[tuple[Any, ...], Kernel] = {}
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
         owner = node.graph.owner
         while owner is not None and owner.op_type == "If":
             owner = owner.graph.owner
         self._is_in_a_loop = owner is not None
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
-        types = tuple([argument.dtype if type(argument) is np.ndarray else _kind(argument) for argument in arguments])
-        kernel = self._host_kernel() if self._op in self._interpreted else self._by_types.get(types)
+        types, size = [], 0
+        for argument in arguments:
+            if type(argument) is np.ndarray:
+                types.append(argument.dtype)
+                size += argument.size
+            else:
+                types.append(_kind(argument))
+        key = (threads := THREADS if size > _MANY_ELEMENTS else 1), *types
+        kernel = self._host_kernel() if self._op in self._interpreted else self._kernels.get(key)
         if kernel is None:
-            kernel = self._session_kernel(types) or self._host_kernel()
+            kernel = self._session_kernel(types, threads) or self._host_kernel()
             if not self._draws:  # A session's generator would go on from its last draw.
-                self._by_types[types] = kernel
+                self._kernels[key] = kernel
         results, monitor = kernel(*arguments), self._monitor
         if self._op == "Concat" and results[0].size > sum([part.size for part in arguments]):
             raise ValueError("an empty operand does not fit the others, and a part of the result is uninitialized")
@@ -194,7 +202,7 @@ class _Dispatcher:
         places = [node.inputs.index(value) for value in step.inputs]
         return lambda *arguments: step.kernel(*(arguments[place] for place in places))
 
-    def _session_kernel(self, types: tuple[Any, ...]) -> Kernel | None:
+    def _session_kernel(self, types: Sequence[Any], threads: int) -> Kernel | None:
         node, planner = self._node, self._planner
         # Each operand is an input of any shape, so that one session serves all the nodes that are alike.
         operands = [ABSENT if value is ABSENT else Value() for value in node.inputs]
@@ -208,7 +216,7 @@ class _Dispatcher:
         opsets = runtime_opsets(planner.working_graph.opset_imports)
         if self._op in RANDOM:  # At any opset it must be the same generator that draws.
             opsets[""] = min(opsets[""], LAST_RUNNABLE_OPSET.get(self._op, opsets[""]))
-        threads, hazard = THREADS if self._op in _HEAVY else 1, hazard_of(node)
+        hazard = hazard_of(node)
         kernel = planner.context.shared.kernels.get(node, operands, opsets, threads, reuse=not self._draws)
         if not callable(kernel):
             return None

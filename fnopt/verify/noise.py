@@ -9,6 +9,8 @@ import ml_dtypes
 import numpy as np
 
 from fnopt.graph.operators import VIEWS
+from fnopt.model.weights import Array
+from fnopt.runtime.ort.optimizer import SIGMOID_OFFSET
 from fnopt.verify.tolerance import is_inexact
 
 EXACT_OPS = {
@@ -39,17 +41,28 @@ class Noise:
             return value
         if op in EXACT_OPS or value.dtype.kind == "c":
             return value
-        limits = ml_dtypes.finfo(value.dtype)  # type: ignore[no-untyped-call]
-        start = self._rng.integers(_POOL_SIZE // 2)
-        change = np.resize(self._pool[start : start + value.size], value.shape)
-        if value.dtype.itemsize > 2:
-            # ONNX Runtime computes a sigmoid as one half plus a fraction, so its small results have few digits.
-            change = change * (float(limits.eps) * self._last_places) * (value + 0.125 * (op == "Sigmoid"))
+        pattern, flat = self._pool[self._rng.integers(_POOL_SIZE // 2) :], value.reshape(-1)
+        result = np.empty_like(flat)
+        for start in range(0, flat.size, pattern.size):  # Block by block, the temporaries stay in the CPU's cache.
+            block = flat[start : start + pattern.size]
+            result[start : start + block.size] = self._changed(block, pattern[: block.size], op)
+        return result.reshape(value.shape)
+
+    def _changed(self, block: Array, pattern: Array, op: str) -> Array:
+        limits = ml_dtypes.finfo(block.dtype)  # type: ignore[no-untyped-call]
+        if block.dtype.itemsize > 2:
+            change = (
+                pattern
+                * (float(limits.eps) * self._last_places)
+                * (block + SIGMOID_OFFSET if op == "Sigmoid" else block)
+            )
         else:
-            change *= np.maximum(np.abs(value).astype(np.float32) * float(limits.eps), float(limits.smallest_subnormal))
-        # Whole numbers, masks and the like are exact however they are computed.
-        is_exact = (value == 0) & (op != "Sigmoid") if op in _SATURATING else value == np.rint(value)
-        return np.where(is_exact, value, (value + change).astype(value.dtype, copy=False))
+            steps = np.abs(block).astype(np.float32) * float(limits.eps)
+            change = pattern * np.maximum(steps, float(limits.smallest_subnormal))
+        changed: Array = (block + change).astype(block.dtype, copy=False)
+        if op != "Sigmoid":  # Whole numbers, masks and the like are exact however they are computed.
+            np.copyto(changed, block, where=block == (0 if op in _SATURATING else np.rint(block)))
+        return changed
 
 
 def leaves_the_range(op: str, arguments: Sequence[Any], result: Any) -> bool:
@@ -59,7 +72,7 @@ def leaves_the_range(op: str, arguments: Sequence[Any], result: Any) -> bool:
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray) and argument.dtype != object]
     if np.isinf(result).any():
         return all(np.isfinite(array).all() for array in arrays) and (op != "Div" or bool(arrays[1].all()))
-    if op not in _MAY_UNDERFLOW:
+    if op not in _MAY_UNDERFLOW or not (zeros := np.count_nonzero(result == 0)):
         return False
     zeros_given = sum(np.count_nonzero(array == 0) * result.size / max(array.size, 1) for array in arrays)
-    return bool(np.count_nonzero(result == 0) > zeros_given)
+    return bool(zeros > zeros_given)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -12,13 +12,15 @@ from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.model.transposing import row_major
 from fnopt.model.weights import LARGE, borrow_array
 from fnopt.runtime.ort.messages import cause_of, is_unsupported
-from fnopt.runtime.program import Program, Step
+from fnopt.runtime.program import Caller, Program, Step
 from fnopt.runtime.values import constant_array, read_only
 from fnopt.verify.inputs.values import Feed
 from fnopt.verify.monitor import Failure, Record
 from fnopt.verify.nodewise import NodewisePlanner, NoKernelError, UnsafeOperandError
 from fnopt.verify.noise import Noise
 from fnopt.verify.products import LargeProducts
+from fnopt.verify.repeats import Repeats, is_small
+from fnopt.verify.tolerance import is_inexact
 from fnopt.verify.work import Work
 
 
@@ -54,7 +56,9 @@ class PlannedModel:
         """
         self.context, self.graph, self.is_reference = planner.context, planner.working_graph.graph, is_reference
         self.watched, self.stand_in, self.products = watched, stand_in, products
-        self.program = Program(self.graph.inputs, planner.steps(self.graph), self.graph.outputs, lambda _: None)
+        steps = planner.steps(self.graph)
+        self.program = Program(self.graph.inputs, steps, self.graph.outputs, lambda _: None)
+        self.repeats = Repeats(step for step in steps if step.subject not in watched)
 
 
 class Run:
@@ -69,6 +73,10 @@ class Run:
         work: Work | None = None,
     ) -> None:
         self.model, self._noise, self._work = model, noise, work
+        self._known: dict[Value, Hashable] = dict(model.repeats.constants)
+        """For the values that follow from shapes and small constants, a label that only equal values share."""
+        self._remembered: dict[Hashable, tuple[list[Column], Work]] = {}
+        """The small results of earlier steps, and the work that they took, by the step's key."""
         self.monitor = model.context.monitor
         self._count, self.live = len(feeds), list(live)
         """The feeds that have not failed."""
@@ -87,16 +95,21 @@ class Run:
 
     def advance(self) -> Iterator[Step]:
         """Yield each step once it has run. This stops early if every feed has failed."""
-        steps = self.model.program.advance(self._inputs, self._outputs, self._run_step)
+        return self._advance(self._run_step)
+
+    def finish(self) -> Run:
+        """Run all the steps, apart from those that repeat an earlier one."""
+        for _ in self._advance(self._run_unless_repeated):
+            pass
+        return self
+
+    def _advance(self, caller: Caller) -> Iterator[Step]:
+        steps = self.model.program.advance(self._inputs, self._outputs, caller)
         while self.live and (step := next(steps, None)):
             yield step
             self.arguments = self.produced = []
         self._outputs = list(map(self._column, self._outputs, self.model.graph.outputs))
-
-    def finish(self) -> Run:
-        for _ in self.advance():
-            pass
-        return self
+        self._known, self._remembered = {}, {}
 
     def results(self, index: int) -> Results:
         if index in self.failures:
@@ -119,6 +132,26 @@ class Run:
             return [self.model.context.weights.array(value)] * self._count
         array = borrow_array(value.tensor)
         return [read_only(array if self.model.products.takes_transposed(value) else row_major(array))] * self._count
+
+    def _run_unless_repeated(self, step: Step, operands: list[Column | None]) -> list[Column]:
+        if (key := self.model.repeats.key(step, self._known, operands[0] if operands else None)) is None:
+            return self._run_step(step, operands)
+        work = self._work
+        if found := self._remembered.get(key):
+            columns, cost = found
+        else:
+            self._work = cost = Work()
+            columns, self._work = self._run_step(step, operands), work
+            results = [column[index] for column in columns for index in self.live]
+            # With noise, each node must round in its own way.
+            if all(is_small(x) and not (self._noise and is_inexact(x.dtype)) for x in results) and not self.missing:
+                found = self._remembered[key] = columns, cost
+        if found:
+            self._known.update((value, (id(found), place)) for place, value in enumerate(step.outputs))
+        if work is not None:  # The choice of probes must not depend on what is remembered.
+            work.overhead += cost.overhead
+            work.arithmetic += cost.arithmetic
+        return columns
 
     def _run_step(self, step: Step, operands: list[Column | None]) -> list[Column]:
         self.monitor.noise, self.monitor.work = self._noise, self._work

@@ -10,6 +10,7 @@ from fnopt.errors import CompileError
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.model.lists import attribute_key
 from fnopt.runtime.fragments import Fragment, free_values
+from fnopt.runtime.ort.large_outputs import on_huge_pages
 from fnopt.runtime.ort.messages import why_refused
 from fnopt.runtime.ort.support import PASSABLE_TYPES
 
@@ -33,7 +34,7 @@ class NodeSessions(Generic[_Kept]):
         """Return what was kept for `node` with `operands` as its inputs, or else why ONNX Runtime refuses that."""
         types = [v is not ABSENT and (v.dtype, v.type and v.type.SerializeToString(), v.rank) for v in operands]
         attributes, outputs = map(attribute_key, node.attributes), [value.name != "" for value in node.outputs]
-        key = node.domain, node.op_type, opsets.get(node.domain), *map(tuple, (attributes, types, outputs))
+        key = node.domain, node.op_type, opsets.get(node.domain), threads, *map(tuple, (attributes, types, outputs))
         if key not in self._cache or not reuse:
             alone = node if operands is node.inputs else _with_inputs(node, operands)
             fragment = Fragment([alone], free_values([alone]), node.named_outputs, opsets)
@@ -59,8 +60,12 @@ def as_kernel(node: Node, session: Session) -> Callable[..., list[Any]] | None:
     inputs, outputs = ([value.name for value in side] for side in (session.get_inputs(), session.get_outputs()))
     given, wanted = [value is not ABSENT for value in node.inputs], [value.name != "" for value in node.outputs]
     run = session._sess.run  # The wrapper in Python takes longer than a small node does.
+
+    def plain(*arguments: Any) -> list[Any]:
+        return run(outputs, dict(zip(inputs, arguments, strict=True)), None)  # type: ignore[no-any-return]
+
     if all(given) and all(wanted):
-        return lambda *arguments: run(outputs, dict(zip(inputs, arguments, strict=True)), None)
+        return on_huge_pages(node.op, session, plain)
 
     def kernel(*arguments: Any) -> list[Any]:
         results = iter(run(outputs, dict(zip(inputs, itertools.compress(arguments, given), strict=True)), None))

@@ -9,6 +9,9 @@ from fnopt.graph.nodes import Value
 LARGEST_MERGED_WEIGHT = 2 << 20
 """In bytes. Up to this size, one wide product and a Split are faster than several products of one input."""
 
+SIGMOID_OFFSET = 0.125
+"""A sigmoid is computed as one half plus a fraction, so its small results are only as exact as a number this large."""
+
 _PACKED_INPUTS = {"ConvTranspose": (1,), "Gemm": (1,), "MatMul": (1,), "GRU": (1, 2), "LSTM": (1, 2)}
 """The inputs that ONNX Runtime repacks when it opens a session, if they are constants."""
 

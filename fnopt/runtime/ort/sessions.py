@@ -73,6 +73,7 @@ class Sessions:
         """Open a model without weights in half a millisecond, as a session that holds no memory between runs."""
         options = _options(0, is_alone=False)
         options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = threads, False, False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # No second node follows.
         return self._start(proto.SerializeToString(), options)
 
     def open_file(self, path: Path, *, leaves_weights_unread: bool = False) -> Session:
