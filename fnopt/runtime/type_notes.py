@@ -26,12 +26,12 @@ _CONTAINERS = {
     *("ConcatFromSequence", "Optional", "OptionalGetElement"),
     *("SequenceAt", "SequenceConstruct", "SplitToSequence"),
 }
-"""They put the tensors of their first input into a sequence or an optional, or take them out of one."""
+"""Operators that put their first input's tensors into a sequence or an optional, or take them out of one."""
 _SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def repair_type_notes(model: ir.Model) -> list[str]:
-    """Correct the declared element types in all of `model`'s graphs and functions. Returns notes for the report.
+    """Correct the declared element types in all of `model`'s graphs and functions. Return notes for the report.
 
     No node changes, so an output of the main graph that is declared wrongly gets the type that it really has.
     """
@@ -60,7 +60,7 @@ def repair_type_notes(model: ir.Model) -> list[str]:
 
 @dataclass
 class _Scope:
-    """The main graph or one call of a function, with its subgraphs."""
+    """Derives the types in the main graph or in one call of a function, and in their subgraphs."""
 
     opsets: Mapping[str, int]
     arguments: Mapping[str, ir.Attr] | None = None
@@ -76,7 +76,7 @@ class _Derivation:
         """The types of the values that declare one. In a function, each call may give a value another."""
 
     def graph(self, graph: ir.Graph, input_types: Sequence[ElementType], scope: _Scope) -> list[ElementType]:
-        """Returns the types of the graph's outputs."""
+        """Return the types of the graph's outputs."""
         self._record(graph.inputs, input_types, scope)
         for value in graph.initializers.values():
             if value.const_value is not None and not value.is_graph_input():
@@ -143,7 +143,7 @@ class _Derivation:
     def _infer(
         self, known: Signature, node: ir.Node, opset: int, inputs: list[ElementType], attributes: list[ir.Attr]
     ) -> list[ElementType]:
-        """Ask onnx, for an operator such as Cast, whose attributes decide."""
+        """Infer the output types with onnx, for an operator such as Cast whose attributes decide them."""
         names = ["" if value is None else f"input{index}" for index, value in enumerate(node.inputs)]
         key = known, opset, tuple(names), tuple(inputs), len(node.outputs), tuple(map(attribute_key, attributes))
         if key not in self._results:
@@ -188,7 +188,7 @@ def _declared(value: ir.Value) -> ElementType:
 
 
 def _with_element_type(declared: ir.TypeProtocol | None, dtype: ir.DataType) -> ir.TypeProtocol:
-    """A new type, as other values may share the declared one."""
+    """Return a new type object, since other values may share the declared one."""
     if isinstance(declared, ir.SequenceType | ir.OptionalType):
         return type(declared)(_with_element_type(declared.elem_type, dtype), denotation=declared.denotation)
     assert isinstance(declared, ir.TensorType | ir.SparseTensorType)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from fnopt.graph.nodes import Graph, Node
 from fnopt.verify.dead import Axis, dead_bodies
 from fnopt.verify.fingerprints import Fingerprints
-from fnopt.verify.monitor import Detour
+from fnopt.verify.monitor import ForcedBranch
 from fnopt.verify.pair import Pair
 from fnopt.verify.runs import PlannedModel
 
 
 @dataclass(frozen=True)
-class Part:
+class UnreachedBody:
     """A body that no input has reached, although the node that owns it has run."""
 
     model: PlannedModel
@@ -29,11 +29,13 @@ class Part:
 
 
 class Branches:
+    """Tracks which bodies of the two models have been reached, run by force, or shown to be dead."""
+
     def __init__(self, pair: Pair) -> None:
         self._models = pair.reference, pair.candidate
         self._reached: set[Graph] = set()
         self._compared: set[Graph] = set()
-        """The bodies that were reached, and those that were run on a detour."""
+        """The bodies that were reached, and those that were run by force."""
         self._dead: set[Graph] = set()
         self._twins: dict[Node, Node] = {}
 
@@ -41,14 +43,14 @@ class Branches:
     def exist(self) -> bool:
         return any(model.context.control_nodes for model in self._models)
 
-    def note(self, bodies: Collection[Graph], *, on_detour: bool) -> bool:
+    def note(self, bodies: Collection[Graph], *, is_forced: bool) -> bool:
         """Record that both models were compared on inputs that ran these bodies, and tell whether any is new."""
         is_new = not self._compared.issuperset(bodies)
         self._compared.update(bodies)
-        self._reached.update(() if on_detour else bodies)
+        self._reached.update(() if is_forced else bodies)
         return is_new
 
-    def study(self, nonempty: Collection[Axis], *, one_size_per_name: bool) -> None:
+    def find_dead_and_twins(self, nonempty: Collection[Axis], *, one_size_per_name: bool) -> None:
         """If bodies are left, find the dead ones, and pair the two models' control nodes."""
         if self._unreached(self._compared):
             for model in self._models:
@@ -59,8 +61,8 @@ class Branches:
             )
             self._twins = _paired(first, second)
 
-    def open_parts(self) -> list[Part]:
-        """Return the parts that are neither compared, nor dead, nor the same in both models."""
+    def unchecked_bodies(self) -> list[UnreachedBody]:
+        """Return the bodies that are neither compared, nor dead, nor the same in both models."""
         parts = [part for part in self._unreached(self._compared) if part.body not in self._dead]
         fingerprints = Fingerprints(self._compared)
         return [part for part in parts if not self._is_unchanged(part, fingerprints)]
@@ -70,20 +72,20 @@ class Branches:
         parts = self._unreached(self._reached)
         return sum(len(list(part.body.walk())) for part in parts if not part.model.is_reference)
 
-    def ask_for_detours(self, *, wanted: bool) -> None:
+    def force_unreached(self, *, wanted: bool) -> None:
         """Make each control node with a live body that no input reaches run that body too, or stop doing so."""
-        detours: dict[Node, Detour] = {}
+        forced_branches: dict[Node, ForcedBranch] = {}
         for model in self._models if wanted else ():
             for node in model.context.control_nodes:
                 if any(body not in self._reached and body not in self._dead for body in node.subgraphs()):
-                    detours |= self._detours(node, model.is_reference)
+                    forced_branches |= self._forced_branches(node, model.is_reference)
         for model in self._models:
-            model.context.monitor.detours = detours
+            model.context.monitor.forced_branches = forced_branches
 
-    def _detours(self, node: Node, is_of_reference: bool) -> dict[Node, Detour]:
+    def _forced_branches(self, node: Node, is_of_reference: bool) -> dict[Node, ForcedBranch]:
         twin = self._twins.get(node)
         if twin is None:
-            return {node: Detour(None, range(len(node.outputs)))}
+            return {node: ForcedBranch(None, range(len(node.outputs)))}
         first, second = (node, twin) if is_of_reference else (twin, node)
         label = f"the body of {first.describe()} that no input chooses"
         names = [[value.name for value in each.outputs] for each in (first, second)]
@@ -91,14 +93,14 @@ class Branches:
             names[1] = names[0]  # They were renamed, and so go by their places.
         common = [name for name in names[0] if name in names[1]]
         return {
-            each: Detour(f"{label} (#{first.position})", [own.index(name) for name in common])
+            each: ForcedBranch(f"{label} (#{first.position})", [own.index(name) for name in common])
             for each, own in zip((first, second), names, strict=True)
             if len(common) == len(names[1])
         }
 
-    def _unreached(self, reached: Collection[Graph]) -> list[Part]:
+    def _unreached(self, reached: Collection[Graph]) -> list[UnreachedBody]:
         return [
-            Part(model, node, attribute, body)
+            UnreachedBody(model, node, attribute, body)
             for model in self._models
             for node in model.context.control_nodes
             if node.graph.parent is None or node.graph in reached
@@ -112,7 +114,7 @@ class Branches:
             graph = graph.parent
         return graph is not None
 
-    def _is_unchanged(self, part: Part, fingerprints: Fingerprints) -> bool:
+    def _is_unchanged(self, part: UnreachedBody, fingerprints: Fingerprints) -> bool:
         twin = self._twins.get(part.owner)
         others = (body for body in twin.subgraphs() if body not in self._compared) if twin else ()
         return any(fingerprints.of(body) == fingerprints.of(part.body) for body in others)

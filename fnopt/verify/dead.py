@@ -1,4 +1,4 @@
-"""Showing that no input can lead into a body."""
+"""Finding the bodies of If and Loop nodes that no input can reach."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_ROUNDS = 6
 def dead_bodies(
     planned: PlannedModel, reached: Collection[Graph], nonempty: Collection[Axis], one_size_per_name: bool
 ) -> set[Graph]:
-    """Return the bodies that were not reached although their node has run, and decides the same on every input.
+    """Return the unreached bodies whose node has run, and has a condition that is the same on every input.
 
     The axes in `nonempty` are taken never to have the size 0.
     """

@@ -13,26 +13,26 @@ import onnx_ir as ir
 
 from fnopt.outcome import Verification
 from fnopt.verify import wording
-from fnopt.verify.deployment import Deployment
 from fnopt.verify.inputs.values import Feed
 from fnopt.verify.lockstep import Finding, Lockstep
 from fnopt.verify.monitor import Failure
 from fnopt.verify.pair import Pair
-from fnopt.verify.rounding import Differences, Excuse, Rounding, differences, moves_as_much
+from fnopt.verify.rounding import Differences, ExplainedDifference, Rounding, differences, moves_as_much
 from fnopt.verify.runs import Run
 from fnopt.verify.tolerance import Difference, Tolerance
+from fnopt.verify.whole_session import WholeSession
 from fnopt.verify.work import Work
 
 
 class MismatchError(Exception):
-    """Ends a comparison at the first difference that nothing excuses."""
+    """Ends a comparison at the first difference that rounding does not explain."""
 
     def __init__(self, verification: Verification) -> None:
         self.verification = verification
 
 
 @dataclass
-class Round:
+class FeedGroup:
     """Some feeds that are compared together, and the runs on them."""
 
     feeds: Sequence[Feed]
@@ -44,42 +44,45 @@ class Round:
 
 
 class Judge:
-    def __init__(self, pair: Pair, tolerance: Tolerance, deployment: Deployment) -> None:
-        """`deployment` is the result as one session."""
-        self._pair, self._tolerance, self._deployment = pair, tolerance, deployment
+    """Compares the two models on groups of feeds, and collects the facts that the verdict needs."""
+
+    def __init__(self, pair: Pair, tolerance: Tolerance, whole: WholeSession) -> None:
+        """`whole` is the result as one session."""
+        self._pair, self._tolerance, self._whole = pair, tolerance, whole
         self.compared = 0
         self.ran_as_session = False
         self.missing: dict[str, None] = {}
         """The operators that nothing implements."""
-        self.blind_at: str | None = None
-        self.excuses: dict[bool, list[Excuse]] = {False: [], True: []}
+        self.too_noisy: str | None = None
+        """A tensor that rounding alone moves so far that it could hide a fault."""
+        self.explained: dict[bool, list[ExplainedDifference]] = {False: [], True: []}
         """The differences that rounding explains, by whether they came on extreme inputs."""
         self._has_run_stepwise = False
 
     def compare(
-        self, feeds: Sequence[Feed], extreme: Sequence[bool], *, work: Work | None = None, on_detour: bool = False
-    ) -> Round:
+        self, feeds: Sequence[Feed], extreme: Sequence[bool], *, work: Work | None = None, is_forced: bool = False
+    ) -> FeedGroup:
         """Raise MismatchError if the models differ on a feed that the original accepts."""
         pair = self._pair
         reference = Run(pair.reference, feeds, range(len(feeds)), work=work).finish()
-        current = Round(feeds, extreme, reference, Rounding(pair, feeds, reference, self._tolerance))
+        current = FeedGroup(feeds, extreme, reference, Rounding(pair, feeds, reference, self._tolerance))
         if not reference.live:
             return current
-        pair.shared.is_settled = True
-        self.compared += 0 if on_detour else len(reference.live)
-        if on_detour or not self._deployment.can_run:
+        pair.shared.has_run_once = True
+        self.compared += 0 if is_forced else len(reference.live)
+        if is_forced or not self._whole.can_run:
             self._compare_stepwise(current, reference.live)
         elif self._needs_every_step():
             self._compare_stepwise(current, reference.live)
-            self._settle_session_doubts(current, self._session_doubts(current))
+            self._explain_session_differences(current, self._session_differences(current))
         else:
             # One session is much quicker. A run by steps must then only show that the runtime hides no fault.
-            doubts = self._session_doubts(current)
+            differing = self._session_differences(current)
             first = [] if self._has_run_stepwise else [min(reference.live, key=lambda index: _size(feeds[index]))]
-            self._compare_stepwise(current, sorted({*first, *doubts}))
-            self._settle_session_doubts(current, doubts)
-        for excuse in current.rounding.excuses:
-            self.excuses[extreme[excuse.feed]].append(excuse)
+            self._compare_stepwise(current, sorted({*first, *differing}))
+            self._explain_session_differences(current, differing)
+        for entry in current.rounding.explained:
+            self.explained[extreme[entry.feed]].append(entry)
         return current
 
     def _needs_every_step(self) -> bool:
@@ -91,7 +94,7 @@ class Judge:
         )
         return is_hidden or bool(self._pair.reference.watched or self.missing) or self._tolerance != Tolerance()
 
-    def _compare_stepwise(self, current: Round, live: Sequence[int]) -> None:
+    def _compare_stepwise(self, current: FeedGroup, live: Sequence[int]) -> None:
         if not live:
             return
         reference, self._has_run_stepwise = current.reference, True
@@ -103,66 +106,66 @@ class Judge:
         for index in candidate.live:
             self._check_declarations(candidate, current.feeds[index], index)
         found = {i: differences(candidate.results(i), reference.results(i), self._tolerance) for i in live}
-        if doubts := {index: each for index, each in found.items() if each}:
-            self._look_closer(current, doubts)
+        if differing := {index: each for index, each in found.items() if each}:
+            self._explain_or_raise(current, differing)
 
-    def _look_closer(self, current: Round, doubts: dict[int, Differences]) -> None:
-        """Excuse the differences only if noise through the whole original does as much, and if every step agrees."""
-        rounding, is_own = current.rounding, self._tolerance != Tolerance()
+    def _explain_or_raise(self, current: FeedGroup, differing: dict[int, Differences]) -> None:
+        """Raise MismatchError unless every step agrees, and noise in the original moves the outputs as much."""
+        rounding, has_own_tolerance = current.rounding, self._tolerance != Tolerance()
         # A tolerance of the user's own is about the outputs, however the difference came about.
-        binding = {index for index in doubts if is_own and not current.extreme[index]}
+        strict = {index for index in differing if has_own_tolerance and not current.extreme[index]}
         slight = {
-            i: found for i, found in doubts.items() if i not in binding and all(d.is_slight for d in found.values())
+            i: found for i, found in differing.items() if i not in strict and all(d.is_slight for d in found.values())
         }
         left = rounding.unexplained(slight)  # Such a difference is too small to hide a wrong step.
-        doubts = {index: found for index, found in doubts.items() if index in left or index not in slight}
-        if not doubts:
+        differing = {index: found for index, found in differing.items() if index in left or index not in slight}
+        if not differing:
             return
-        lockstep = Lockstep(self._pair, current.feeds, list(doubts), self._tolerance).run()
-        for index in list(doubts):
+        lockstep = Lockstep(self._pair, current.feeds, list(differing), self._tolerance).run()
+        for index in list(differing):
             in_step = differences(lockstep.candidate.results(index), lockstep.reference.results(index), self._tolerance)
-            doubts[index] = _described(doubts[index])
-            if wrong := _described(in_step) or (doubts[index] if index in binding else {}):
+            differing[index] = _described(differing[index])
+            if wrong := _described(in_step) or (differing[index] if index in strict else {}):
                 name, difference = next(iter(wrong.items()))
-                if not self._is_out_of_range(current, index, doubts.pop(index)):
+                if not self._is_out_of_range(current, index, differing.pop(index)):
                     raise self._mismatch(name, difference, lockstep.origin_of(name, index), current.feeds[index])
-        for index, found in rounding.unexplained(doubts).items():
+        for index, found in rounding.unexplained(differing).items():
             if not self._is_out_of_range(current, index, found):
                 name, difference = next(iter(found.items()))
                 figures = wording.beyond_rounding(difference, rounding.largest_effect(index, name))
                 remark = f"; no single step is wrong, but {figures}"
                 raise self._mismatch(name, difference, None, current.feeds[index], remark)
         # One unlucky input hides nothing, as long as most of the others would show a fault.
-        blind = [name for index, name in lockstep.blind_at.items() if not current.extreme[index]]
-        if 2 * len(blind) > sum(not current.extreme[index] for index in current.reference.live):
-            self.blind_at = self.blind_at or blind[0]
+        noisy = [name for index, name in lockstep.too_noisy.items() if not current.extreme[index]]
+        if 2 * len(noisy) > sum(not current.extreme[index] for index in current.reference.live):
+            self.too_noisy = self.too_noisy or noisy[0]
 
-    def _is_out_of_range(self, current: Round, index: int, found: Differences) -> bool:
-        """On extreme inputs the original may overflow or underflow, and regrouped arithmetic may then differ."""
+    def _is_out_of_range(self, current: FeedGroup, index: int, found: Differences) -> bool:
+        """Tell whether the original overflows or underflows on an extreme feed, where regrouped sums may differ."""
         if not current.extreme[index] or "" in found:
             return False
         current.rounding.unexplained({index: found or {"": Difference("")}}, draws=1)
         return index in current.rounding.out_of_range
 
-    def _session_doubts(self, current: Round) -> dict[int, Differences]:
-        doubts = {}
+    def _session_differences(self, current: FeedGroup) -> dict[int, Differences]:
+        differing = {}
         for index in current.reference.live:
-            actual, expected = self._deployment.run(current.feeds[index]), current.reference.results(index)
+            actual, expected = self._whole.run(current.feeds[index]), current.reference.results(index)
             self.ran_as_session |= not isinstance(actual, Failure)
             found = differences(actual, expected, self._tolerance)
             if found and self._tolerance != Tolerance():  # The runtime's own optimizer changes the last bits.
                 found = {name: d for name, d in differences(actual, expected, Tolerance()).items() if name in found}
             if found:
-                doubts[index] = found
+                differing[index] = found
             elif not isinstance(actual, Failure):
                 self._check_shapes(actual, current.feeds[index])
-        return doubts
+        return differing
 
-    def _settle_session_doubts(self, current: Round, doubts: dict[int, Differences]) -> None:
-        """Excuse what only the runtime's optimizer changes, if it or rounding does as much to the original."""
+    def _explain_session_differences(self, current: FeedGroup, differing: dict[int, Differences]) -> None:
+        """Raise MismatchError unless the runtime's optimizer, or rounding, changes the original's outputs as much."""
         rounding, measuring = current.rounding, Tolerance(reports_all=True)
-        left = rounding.unexplained({i: found for i, found in doubts.items() if "" not in found}, draws=1)
-        left |= {index: found for index, found in doubts.items() if "" in found}
+        left = rounding.unexplained({i: found for i, found in differing.items() if "" not in found}, draws=1)
+        left |= {index: found for index, found in differing.items() if "" in found}
         for index, found in left.items():
             original = self._original.run(current.feeds[index])
             effects = differences(original, current.reference.results(index), measuring)
@@ -182,9 +185,9 @@ class Judge:
                 raise self._mismatch(name, difference, None, current.feeds[index], where if name else "")
 
     @functools.cached_property
-    def _original(self) -> Deployment:
+    def _original(self) -> WholeSession:
         context = self._pair.reference.context
-        return Deployment(context.model, context.seeds)
+        return WholeSession(context.model, context.seeds)
 
     def close(self) -> None:
         if "_original" in vars(self):
@@ -206,7 +209,7 @@ class Judge:
             self._check_shapes(results, feed)
 
     def _check_shapes(self, results: Mapping[str, Any], feed: Feed) -> None:
-        """Catch an output whose size was dynamic, and is now declared to be what it was on some other input."""
+        """Raise MismatchError if an output fits the shape that the original declares, but not the declared new one."""
         old, new = (model.context.model.graph.outputs for model in (self._pair.reference, self._pair.candidate))
         for before, after in zip(old, new, strict=True):
             array = results.get(after.name or "")
@@ -216,7 +219,7 @@ class Judge:
 
 
 def _described(found: Differences) -> Differences:
-    """Leave out the values that are merely unknown."""
+    """Return the real differences, without the values that could not be computed."""
     return {name: difference for name, difference in found.items() if difference.description}
 
 

@@ -26,8 +26,8 @@ from fnopt.verify.tolerance import Difference, Tolerance
 _MARGIN = 8
 _DRAWS = 3
 _SUMMING = ("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization", "ReduceSum", "ReduceMean", "Einsum")
-"""Their terms may cancel, and then the result carries more error than its own last bits."""
-_BLIND = 0.05
+"""Operators that sum terms which may cancel, so that the result's error exceeds its own last bits."""
+_TOO_NOISY = 0.05
 """Rounding that moves this share of a tensor's elements, by this share of its norm, could hide any fault."""
 
 
@@ -52,15 +52,17 @@ class _Checkpoint:
 
 
 class Lockstep:
+    """Runs both models side by side, and compares each tensor that they compute under one name."""
+
     def __init__(self, pair: Pair, feeds: Sequence[Feed], live: Sequence[int], tolerance: Tolerance) -> None:
         self._names, self._tolerance = pair.names, tolerance
         self.reference, self.candidate = Run(pair.reference, feeds, live), Run(pair.candidate, feeds, live)
-        self.blind_at: dict[int, str] = {}
+        self.too_noisy: dict[int, str] = {}
         """By feed, a tensor that rounding alone moves so far that nothing can be said of it."""
         self._origins: dict[tuple[Value, int], Finding] = {}
         """For each of the candidate's values that differs on a feed, the first difference that it comes from."""
         self._checkpoints = _checkpoints(self.reference, pair.names)
-        self._held: dict[str, _Checkpoint] = {}
+        self._waiting: dict[str, _Checkpoint] = {}
 
     def run(self) -> Lockstep:
         for order, step in enumerate(self.candidate.advance()):
@@ -70,7 +72,7 @@ class Lockstep:
         return self
 
     def origin_of(self, output: str, index: int) -> Finding | None:
-        """Return the first difference behind that in an output or, for any other name, the first of all."""
+        """Return the first differing tensor that `output` depends on. If it is no output, return the first of all."""
         graph = self.candidate.model.graph
         assert graph.origin is not None
         for declared, value in zip(graph.origin.outputs, graph.outputs, strict=True):
@@ -101,24 +103,26 @@ class Lockstep:
         spreads = filter(None, (measuring.difference(held.noisy(index), held.plain[index]) for _ in range(_DRAWS)))
         if not any(difference.peak <= _MARGIN * s.peak and difference.excess <= _MARGIN * s.excess for s in spreads):
             return difference
-        if difference.share > _BLIND and difference.relative > _BLIND:
-            self.blind_at.setdefault(index, held.name)
+        if difference.share > _TOO_NOISY and difference.relative > _TOO_NOISY:
+            self.too_noisy.setdefault(index, held.name)
         return None
 
     def _advance_reference(self, name: str | None) -> _Checkpoint | None:
-        """Go on until the reference has computed `name`."""
-        while name not in self._held and (checkpoint := next(self._checkpoints, None)):
-            self._held[checkpoint.name] = checkpoint
-        return self._held.pop(name, None) if name else None
+        """Run the reference until it has computed the tensor `name`, and return that tensor."""
+        while name not in self._waiting and (checkpoint := next(self._checkpoints, None)):
+            self._waiting[checkpoint.name] = checkpoint
+        return self._waiting.pop(name, None) if name else None
 
 
 def _checkpoints(run: Run, names: Collection[str]) -> Iterator[_Checkpoint]:
     """Take `run` to its end, and stop at each tensor that has one of `names`."""
-    noise, drifted, freed_by = Noise(), dict[Value, Column](), run.model.program.freed_by
+    noise, with_noise, freed_by = Noise(), dict[Value, Column](), run.model.program.freed_by
     for step in run.advance():
-        arguments = [drifted.get(value, column) for value, column in zip(step.inputs, run.arguments, strict=True)]
+        arguments = [with_noise.get(value, column) for value, column in zip(step.inputs, run.arguments, strict=True)]
         is_exact = (
-            isinstance(step.subject, Node) and step.subject.op in EXACT_OPS and drifted.keys().isdisjoint(step.inputs)
+            isinstance(step.subject, Node)
+            and step.subject.op in EXACT_OPS
+            and with_noise.keys().isdisjoint(step.inputs)
         )
         for place, value in enumerate(step.outputs):
             plain = run.produced[place]
@@ -126,10 +130,10 @@ def _checkpoints(run: Run, names: Collection[str]) -> Iterator[_Checkpoint]:
             if value.name and value.name in names:
                 yield _Checkpoint(value.name, plain, noisy)
             elif not is_exact and freed_by.get(value) is not step:
-                drifted[value] = [noisy(index) if index in run.live else each for index, each in enumerate(plain)]
+                with_noise[value] = [noisy(index) if index in run.live else each for index, each in enumerate(plain)]
         for value in step.inputs:
             if freed_by.get(value) is step:
-                drifted.pop(value, None)
+                with_noise.pop(value, None)
 
 
 def _with_noise(run: Run, step: Step, arguments: list[Column], place: int, noise: Noise) -> Callable[[int], Any]:
@@ -143,7 +147,7 @@ def _with_noise(run: Run, step: Step, arguments: list[Column], place: int, noise
             operands[0] = noise.added(operands[0])
         try:
             return step.kernel(*operands)[place]
-        except Exception:  # It has no kernel, or noise has made a size wrong: nothing is excused.
+        except Exception:  # It has no kernel, or noise has made a size wrong: rounding explains nothing.
             return plain[index]
 
     return again

@@ -27,8 +27,8 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Detour:
-    """Asks that a control node also runs the body that its inputs do not choose."""
+class ForcedBranch:
+    """A request that an If or a Loop also run the body that its inputs do not choose."""
 
     label: str | None
     """The name under which the body's results are compared with the other model's. Without one, the other model has
@@ -52,12 +52,12 @@ class Record:
 
 @dataclass
 class Monitor:
-    """The kernels of one model consult it. A run sets its fields before each call."""
+    """The state that one model's kernels read and write. A run sets its fields before each call of a kernel."""
 
     record: Record = field(default_factory=Record)
     noise: Noise | None = None
     work: Work | None = None
-    detours: dict[Node, Detour] = field(default_factory=dict)
+    forced_branches: dict[Node, ForcedBranch] = field(default_factory=dict)
 
     def end_of(self, body: Graph) -> Kernel:
         """Return a kernel that takes the body's results, notes that it has run, and stops a runaway loop."""
@@ -78,18 +78,20 @@ class Monitor:
 
         return note
 
-    def with_detour(self, node: Node, kernel: Kernel) -> Kernel:
-        """Wrap the kernel of an If or a Loop, so that it takes a detour when one is asked for."""
+    def with_forcing(self, node: Node, kernel: Kernel) -> Kernel:
+        """Wrap the kernel of an If or a Loop, so that it also runs its other body when that is forced."""
 
         def run(*arguments: Any) -> Sequence[Any]:
             results = kernel(*arguments)
-            if (detour := self.detours.get(node)) is not None:
-                self._take(detour, node, kernel, arguments, results)
+            if (forced := self.forced_branches.get(node)) is not None:
+                self._run_other_body(forced, node, kernel, arguments, results)
             return results
 
         return run
 
-    def _take(self, detour: Detour, node: Node, kernel: Kernel, arguments: Sequence[Any], usual: Sequence[Any]) -> None:
+    def _run_other_body(
+        self, forced: ForcedBranch, node: Node, kernel: Kernel, arguments: Sequence[Any], usual: Sequence[Any]
+    ) -> None:
         record, entered = self.record, set(self.record.entered)
         if node.op_type == "If":
             steered = [np.logical_not(arguments[0])[...], *arguments[1:]]
@@ -97,12 +99,12 @@ class Monitor:
             steered = [np.array(1), *(np.array(True) for _ in node.inputs[1:2]), *arguments[min(len(node.inputs), 2) :]]
         try:
             results: Any = kernel(*steered)
-            results = [results[place] for place in detour.outputs]
+            results = [results[place] for place in forced.outputs]
         except Exception as error:
             results, record.entered = Failure(summary(error)), entered
-        if detour.label is not None:
-            record.seen.setdefault(detour.label, results)
-        elif Tolerance().difference(results, [usual[place] for place in detour.outputs]):
+        if forced.label is not None:
+            record.seen.setdefault(forced.label, results)
+        elif Tolerance().difference(results, [usual[place] for place in forced.outputs]):
             record.entered = entered
 
 

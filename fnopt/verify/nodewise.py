@@ -36,7 +36,7 @@ _MANY_ELEMENTS = 1 << 17
 
 
 class NoKernelError(Exception):
-    """Nothing can run this node."""
+    """Neither ONNX Runtime nor the host can run this node."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -51,20 +51,20 @@ class UnsafeOperandError(Exception):
 
 @dataclass
 class SharedState:
-    """What the runs of two models have in common."""
+    """The one-node sessions and other state that the runs of both models use."""
 
     kernels: NodeSessions[Kernel | None]
     interpreted: set[str] = field(default_factory=set)
-    """Operators that ONNX Runtime took, but then refused to run in the first model."""
-    is_settled: bool = False
-    """Whether the first model has run to its end. A later refusal is then of the inputs, and not of the operator."""
+    """The operators whose sessions opened, but then refused to run in the original."""
+    has_run_once: bool = False
+    """Whether the original has run to its end. After that, a failure is blamed on the inputs, not on the runtime."""
     names: frozenset[str] = frozenset()
     """The names of the tensors that both models compute."""
 
 
 @dataclass(kw_only=True)
 class NodewiseContext(PlanContext):
-    """Adds what a verification needs to know about one model, and to steer it."""
+    """The planning context of one model, with the state through which a verification watches and steers its runs."""
 
     shared: SharedState
     monitor: Monitor = field(default_factory=Monitor)
@@ -97,7 +97,7 @@ class NodewisePlanner(Interpreter):
         )(*inputs)
 
     def _step(self, node: Node) -> Step:
-        if _draws(node):
+        if _is_random(node):
             self._seed(node)
         is_call = node.origin is not None and node.origin.op_identifier() in self.context.model.functions
         if is_call or (node.domain, node.op_type) in self.context.host_kernels:
@@ -109,7 +109,7 @@ class NodewisePlanner(Interpreter):
         if node.domain or node.op_type not in CONTROL_FLOW:
             return self._with_its_subgraphs(node, step)
         if node.op_type in ("If", "Loop"):
-            step.kernel = self.context.monitor.with_detour(node, step.kernel)
+            step.kernel = self.context.monitor.with_forcing(node, step.kernel)
         return step
 
     def _with_its_subgraphs(self, node: Node, on_host: Step) -> Step:
@@ -161,10 +161,10 @@ class NodewisePlanner(Interpreter):
 class _Dispatcher:
     """Finds the kernel for a node once its arguments' types are known."""
 
-    __slots__ = ("_draws", "_interpreted", "_is_in_a_loop", "_kernels", "_monitor", "_node", "_op", "_planner")
+    __slots__ = ("_interpreted", "_is_in_a_loop", "_is_random", "_kernels", "_monitor", "_node", "_op", "_planner")
 
     def __init__(self, planner: NodewisePlanner, node: Node) -> None:
-        self._planner, self._node, self._op, self._draws = planner, node, node.op_type, _draws(node)
+        self._planner, self._node, self._op, self._is_random = planner, node, node.op_type, _is_random(node)
         self._monitor, self._interpreted = planner.context.monitor, planner.context.shared.interpreted
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
         owner = node.graph.owner
@@ -184,7 +184,7 @@ class _Dispatcher:
         kernel = self._host_kernel() if self._op in self._interpreted else self._kernels.get(key)
         if kernel is None:
             kernel = self._session_kernel(types, threads) or self._host_kernel()
-            if not self._draws:  # A session's generator would go on from its last draw.
+            if not self._is_random:  # A session's generator would go on from its last draw.
                 self._kernels[key] = kernel
         results, monitor = kernel(*arguments), self._monitor
         if self._op == "Concat" and results[0].size > sum([part.size for part in arguments]):
@@ -217,7 +217,7 @@ class _Dispatcher:
         if self._op in RANDOM:  # At any opset it must be the same generator that draws.
             opsets[""] = min(opsets[""], LAST_RUNNABLE_OPSET.get(self._op, opsets[""]))
         hazard = hazard_of(node)
-        kernel = planner.context.shared.kernels.get(node, operands, opsets, threads, reuse=not self._draws)
+        kernel = planner.context.shared.kernels.get(node, operands, opsets, threads, reuse=not self._is_random)
         if not callable(kernel):
             return None
 
@@ -236,6 +236,6 @@ def _kind(argument: Any) -> Any:
     return getattr(argument, "dtype", type(argument))
 
 
-def _draws(node: Node) -> bool:
+def _is_random(node: Node) -> bool:
     """Tell whether the node draws random numbers. Dropout does so only in training."""
     return node.op_type in RANDOM and not node.domain and (node.op_type != "Dropout" or node.input(2) is not ABSENT)

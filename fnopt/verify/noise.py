@@ -27,8 +27,10 @@ _POOL_SIZE = 1 << 16
 
 
 class Noise:
+    """Changes the last bits of floats, in the same way each time for one `draw`."""
+
     def __init__(self, draw: int = 0) -> None:
-        """Each odd draw is the opposite of the one before, so that one of them takes a value across a near step."""
+        """An odd draw negates the one before, so that one of the two takes a value across a nearby threshold."""
         self._rng = np.random.default_rng(draw // 2)
         # Drawing anew for each tensor would take most of a run's time.
         pool = self._rng.uniform(0.5, 1, _POOL_SIZE) * self._rng.choice([-1, 1], _POOL_SIZE)

@@ -28,6 +28,8 @@ _MOST_WATCHED = 32
 
 
 class Pair:
+    """The original (`reference`) and the result (`candidate`), each planned to run one node at a time."""
+
     def __init__(
         self, reference: ir.Model, candidate: ir.Model, host_kernels: Mapping[Operator, HostKernel], *, is_bitwise: bool
     ) -> None:

@@ -1,4 +1,4 @@
-"""Products with a large weight. With few rows they cost what reading the weight does, so it is read only once."""
+"""Multiplying by a large weight for all feeds in one call, since reading the weight is most of the cost."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class LargeProducts:
             node.op == "MatMul" and place == 1 and node.graph.parent is None for node, place in value.uses
         )
 
-    def at_once(self, step: Step, columns: list[list[Any]], live: Sequence[int]) -> list[Array] | None:
+    def for_all_feeds(self, step: Step, columns: list[list[Any]], live: Sequence[int]) -> list[Array] | None:
         """Return the step's result on each live feed, if it is such a product, or transposes a weight for one."""
         node = step.subject
         if not isinstance(node, Node) or node.op not in ("MatMul", "Transpose") or self._is_bitwise:

@@ -16,7 +16,7 @@ from fnopt.verify.runs import UNKNOWN, Results, Run
 from fnopt.verify.tolerance import Difference, Tolerance
 
 Differences = dict[str, Difference]
-"""By the name of an output or the label of an inner value. The name "" stands for a failure to run at all."""
+"""Differences by the name of an output or the label of an inner value. The name "" stands for a failed run."""
 
 MOST_DRAWS = 8
 _MEAN_MARGIN, _SIZE_MARGIN, _PEAK_MARGIN = 2, 4, 8
@@ -24,7 +24,7 @@ _MEAN_MARGIN, _SIZE_MARGIN, _PEAK_MARGIN = 2, 4, 8
 
 
 @dataclass(frozen=True)
-class Excuse:
+class ExplainedDifference:
     """A difference in an output, and what noise of rounding's size did to the same output."""
 
     feed: int
@@ -68,20 +68,20 @@ class Rounding:
         self._pair, self._feeds, self._reference = pair, feeds, reference
         self._tolerance = dataclasses.replace(tolerance, reports_all=True)
         self._effects: dict[int, list[Differences]] = defaultdict(list)
-        self.excuses: list[Excuse] = []
+        self.explained: list[ExplainedDifference] = []
         self.out_of_range: set[int] = set()
         """The feeds on which the original overflows or underflows."""
 
-    def unexplained(self, doubts: Mapping[int, Differences], draws: int = MOST_DRAWS) -> dict[int, Differences]:
+    def unexplained(self, differing: Mapping[int, Differences], draws: int = MOST_DRAWS) -> dict[int, Differences]:
         """Return, by feed, those of the differences that no draw of the noise matches."""
-        left = {index: dict(found) for index, found in doubts.items() if found}
+        left = {index: dict(found) for index, found in differing.items() if found}
         for draw in range(draws):
             if wanted := [index for index in left if len(self._effects[index]) == draw]:
                 self._draw(draw, wanted)
             for index, found in left.items():
                 effects = self._effects[index][draw]
                 for name in [name for name in found if name in effects and moves_as_much(effects[name], found[name])]:
-                    self.excuses.append(Excuse(index, name, found.pop(name), effects[name]))
+                    self.explained.append(ExplainedDifference(index, name, found.pop(name), effects[name]))
             left = {index: found for index, found in left.items() if found}
         return left
 

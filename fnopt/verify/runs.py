@@ -35,7 +35,7 @@ UNKNOWN = _Unknown()
 Column = list[Any]
 """A list with one tensor's value on each feed."""
 Results = Mapping[str, Any] | Failure
-"""What a model gave on one feed: its outputs by name, and the inner values that are watched, by a label."""
+"""A model's results on one feed: its outputs by name, and its watched inner values by label."""
 
 
 class PlannedModel:
@@ -82,7 +82,7 @@ class Run:
         """The feeds that have not failed."""
         self.failures: dict[int, str] = {}
         self.unsafe: set[int] = set()
-        """The failed feeds that were only kept from ONNX Runtime, as it might crash on them."""
+        """The feeds that count as failed only because ONNX Runtime might crash on them."""
         self.missing: dict[Node, None] = {}
         """The nodes that have no kernel."""
         self.records = [Record() for _ in feeds]
@@ -91,7 +91,7 @@ class Run:
         self.arguments: list[Column] = []
         """The arguments of the step that has just run."""
         self.produced: list[Column] = []
-        """The results of that step. A caller of `advance` may replace their entries, and later steps then see those."""
+        """The results of that step. If a caller of `advance` replaces an entry, later steps read the new one."""
 
     def advance(self) -> Iterator[Step]:
         """Yield each step once it has run. This stops early if every feed has failed."""
@@ -172,10 +172,10 @@ class Run:
         errors: dict[int, Exception] = {}
         previous, done, monitor, records = None, 0, self.monitor, self.records
         is_pure = isinstance(step.subject, Node) and not step.subject.bodies and bool(step.subject.signature)
-        at_once = self.model.products.at_once(step, columns, self.live)
-        for index, result in zip(self.live, at_once, strict=True) if at_once else ():
+        for_all_feeds = self.model.products.for_all_feeds(step, columns, self.live)
+        for index, result in zip(self.live, for_all_feeds, strict=True) if for_all_feeds else ():
             rows[index] = (result,)
-        for index in () if at_once else self.live:
+        for index in () if for_all_feeds else self.live:
             arguments = [column[index] for column in columns]
             try:
                 # What does not depend on the feed, such as a scaled weight, is computed once.
@@ -192,7 +192,7 @@ class Run:
                     rows[index] = self._without_kernel(absent.node, step, arguments, index) or rows[index]
                 elif not self.missing:  # Otherwise a stand-in may be at fault, and the result is just unknown.
                     errors[index] = error
-        if errors and self._turn_to_the_interpreter(step, errors):
+        if errors and self._fall_back_on_the_interpreter(step, errors):
             return self._on_each_feed(step, columns)
         for index, failure in errors.items():
             self.live.remove(index)
@@ -208,12 +208,12 @@ class Run:
             self._note_arguments(f"the inputs of the {node.op_type} node for {node.output.name}", index)
         return results
 
-    def _turn_to_the_interpreter(self, step: Step, errors: dict[int, Exception]) -> bool:
+    def _fall_back_on_the_interpreter(self, step: Step, errors: dict[int, Exception]) -> bool:
         """If the errors say that ONNX Runtime lacks a feature, interpret this operator from now on and return True."""
         op = step.subject.op_type if isinstance(step.subject, Node) else ""
         refused = len(errors) == len(self.live) and all(map(is_unsupported, errors.values()))
         shared = self.model.context.shared
-        if not (self.model.is_reference and refused) or op in shared.interpreted or shared.is_settled:
+        if not (self.model.is_reference and refused) or op in shared.interpreted or shared.has_run_once:
             return False
         shared.interpreted.add(op)
         return True

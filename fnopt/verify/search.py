@@ -10,9 +10,9 @@ import numpy as np
 
 from fnopt.graph.from_ir import Promises
 from fnopt.runtime.interface import Interface
-from fnopt.verify.branches import Branches, Part
+from fnopt.verify.branches import Branches, UnreachedBody
 from fnopt.verify.dead import Axis
-from fnopt.verify.inputs.marks import Mark
+from fnopt.verify.inputs.boundaries import Boundary
 from fnopt.verify.inputs.ordinary import Generator, element_count, generators_for
 from fnopt.verify.inputs.probes import Probe, Prober
 from fnopt.verify.inputs.values import Feed, Recipe
@@ -24,16 +24,18 @@ from fnopt.verify.tolerance import is_inexact
 from fnopt.verify.work import Work
 
 _MORE_TRIES = 3
-"""How many more groups of ordinary inputs are tried once one has been of some use."""
-_MOST_SEEDS = 8
+"""How many more groups of ordinary inputs are tried once the original has accepted an input."""
+_MOST_BRANCH_RECIPES = 8
 """How many of the inputs that reached a new branch are varied in search of further ones."""
 _MOST_SETTINGS = 8
 _COSTLY = 30e9
-"""The work, in multiply-adds, of a run after which one ordinary input must do."""
-_FEEDS_FOR_DETOURS = 3
+"""In multiply-adds. A model that takes more work than this is compared on one ordinary input only."""
+_FEEDS_FOR_FORCING = 3
 
 
 class Search:
+    """Hands inputs to the judge until the models have been compared on enough of them."""
+
     def __init__(self, pair: Pair, judge: Judge, promises: Promises) -> None:
         self._pair, self._judge, self._promises = pair, judge, promises
         self._reference, self._candidate = (each.context.model for each in (pair.reference, pair.candidate))
@@ -41,21 +43,21 @@ class Search:
         self.branches = Branches(pair)
         self.refusal: str | None = None
         """Why the original failed on the first input that it failed on."""
-        self.substance = 0.0
+        self.finite_share = 0.0
         """The largest share of finite numbers that the outputs had on any input."""
-        self.open_parts: list[Part] = []
-        self.out_of_reach: list[Mark] = []
-        self._seeds: list[Recipe] = []
-        self._witnesses: list[Feed] = []
+        self.unchecked_bodies: list[UnreachedBody] = []
+        self.out_of_reach: list[Boundary] = []
+        self._branch_recipes: list[Recipe] = []
+        self._accepted_feeds: list[Feed] = []
         """The first feeds that the original accepted, and each that reached a new branch."""
         self._empty_axes: dict[bool, set[Axis]] = {True: set(), False: set()}
         """The axes that had the size 0 in an input, by whether the original accepted it."""
 
     def run(self, feeds: Sequence[Mapping[str, Any]] | None) -> None:
-        """Raises MismatchError. Given feeds are added to only where they leave a changed branch unreached."""
+        """Raise MismatchError if the models differ. With `feeds`, inputs are generated only for unreached branches."""
         if feeds:
             accepted = self._compare(feeds, [False] * len(feeds))
-            if not accepted or not self._are_parts_open() or not self._take_detours():
+            if not accepted or not self._has_unchecked_bodies() or not self._force_branches():
                 return
         for generators in generators_for(self._reference):
             probers = {}
@@ -86,7 +88,7 @@ class Search:
                 accepted = self._try(group, work)
             count += len(accepted)
             tries += bool(count)
-            rank = (self.substance > 0.6, len(accepted) == len(group))
+            rank = (self.finite_share > 0.6, len(accepted) == len(group))
             if accepted and (best is None or rank > best[0]):
                 best = rank, accepted, work.shared_by(len(accepted))
             # A group that is only partly accepted barely fits the model's windows, and shows too little of a fault.
@@ -101,12 +103,16 @@ class Search:
             probes = [probe[1:] for probe in probes if id(probe[0]) not in accepted and len(probe) > 1]
 
     def _reach_branches(self, generator: Generator, prober: Prober) -> None:
-        if not self._are_parts_open():
+        if not self._has_unchecked_bodies():
             return
-        for place, seed in enumerate(self._seeds):  # The list grows as new branches are reached.
-            if place < _MOST_SEEDS and seed.dimensions is generator.dimensions and self._are_parts_open():
+        for place, seed in enumerate(self._branch_recipes):  # The list grows as new branches are reached.
+            if (
+                place < _MOST_BRANCH_RECIPES
+                and seed.dimensions is generator.dimensions
+                and self._has_unchecked_bodies()
+            ):
                 self._try(prober.steered(seed))
-        if not self._take_detours():
+        if not self._force_branches():
             return
         # A branch may need other sizes than the rest of the model does.
         settings = [{}, *prober.settings()[:_MOST_SETTINGS]]
@@ -115,26 +121,26 @@ class Search:
             accepted = self._try(
                 [dataclasses.replace(smallest, settings={**smallest.settings, **each}) for each in settings]
             )
-            if accepted and not (self._are_parts_open() and self._take_detours([accepted[0].feed()])):
+            if accepted and not (self._has_unchecked_bodies() and self._force_branches([accepted[0].feed()])):
                 return
 
-    def _are_parts_open(self) -> bool:
+    def _has_unchecked_bodies(self) -> bool:
         if self.branches.exist:
             nonempty = self._empty_axes[False] - self._empty_axes[True]
             if self._promises.nonempty:
                 nonempty = {(arg.name, axis) for arg in self._interface.inputs for axis in range(len(arg.shape))}
-            self.branches.study(nonempty, one_size_per_name=self._promises.one_size_per_name)
-            self.open_parts = self.branches.open_parts()
-        return bool(self.open_parts)
+            self.branches.find_dead_and_twins(nonempty, one_size_per_name=self._promises.one_size_per_name)
+            self.unchecked_bodies = self.branches.unchecked_bodies()
+        return bool(self.unchecked_bodies)
 
-    def _take_detours(self, feeds: Sequence[Feed] = ()) -> bool:
-        """Run the bodies that no input chooses on the values at hand, and tell whether parts are still open."""
-        if self.open_parts:
-            self.branches.ask_for_detours(wanted=True)
-            feeds = feeds or self._witnesses
-            self._compare(feeds, [False] * len(feeds), on_detour=True)
-            self.branches.ask_for_detours(wanted=False)
-        return self._are_parts_open()
+    def _force_branches(self, feeds: Sequence[Feed] = ()) -> bool:
+        """Run the bodies that no input chooses on the values at hand, and tell whether any is still unchecked."""
+        if self.unchecked_bodies:
+            self.branches.force_unreached(wanted=True)
+            feeds = feeds or self._accepted_feeds
+            self._compare(feeds, [False] * len(feeds), is_forced=True)
+            self.branches.force_unreached(wanted=False)
+        return self._has_unchecked_bodies()
 
     def _try(self, recipes: Sequence[Recipe], work: Work | None = None) -> list[Recipe]:
         """Compare on the recipes' inputs, and return the recipes that the original accepts."""
@@ -144,7 +150,7 @@ class Search:
         for index, recipe in enumerate(recipes):
             axes = ((name, axis) for name, dims in recipe.shapes.items() for axis, size in enumerate(dims) if not size)
             self._empty_axes[index in accepted].update(axes)
-        self._seeds += (recipes[index] for index, is_new in accepted.items() if is_new)
+        self._branch_recipes += (recipes[index] for index, is_new in accepted.items() if is_new)
         return [recipes[index] for index in accepted]
 
     def _compare(
@@ -153,24 +159,30 @@ class Search:
         extreme: list[bool],
         *,
         work: Work | None = None,
-        on_detour: bool = False,
+        is_forced: bool = False,
     ) -> dict[int, bool]:
         """Return the places of the feeds that the original accepts, each with whether it reached a new branch."""
         checked = list(map(self._interface.checked, feeds))
-        done = self._judge.compare(checked, extreme, work=work, on_detour=on_detour)
+        done = self._judge.compare(checked, extreme, work=work, is_forced=is_forced)
         reference, accepted = done.reference, {}
         self.refusal = self.refusal or next(iter(reference.failures.values()), None)
         for index in reference.live:
-            self.substance = max(self.substance, _substance(reference.results(index)) if self.substance < 1 else 1)
+            self.finite_share = max(
+                self.finite_share, _finite_share(reference.results(index)) if self.finite_share < 1 else 1
+            )
             runs = (run for run in (reference, done.candidate) if run is not None)
             entered = {body for run in runs for body in run.records[index].entered}
-            accepted[index] = self.branches.note(entered, on_detour=on_detour) or not self._witnesses
-            if not on_detour and self.branches.exist and (accepted[index] or len(self._witnesses) < _FEEDS_FOR_DETOURS):
-                self._witnesses.append(checked[index])
+            accepted[index] = self.branches.note(entered, is_forced=is_forced) or not self._accepted_feeds
+            if (
+                not is_forced
+                and self.branches.exist
+                and (accepted[index] or len(self._accepted_feeds) < _FEEDS_FOR_FORCING)
+            ):
+                self._accepted_feeds.append(checked[index])
         return accepted
 
 
-def _substance(results: Results) -> float:
+def _finite_share(results: Results) -> float:
     shares = [
         (float(np.isfinite(value).mean()) if is_inexact(value.dtype) else 1) if value.size else 0
         for value in ([] if isinstance(results, Failure) else results.values())

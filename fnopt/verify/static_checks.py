@@ -15,7 +15,7 @@ from fnopt.runtime.interface import NodeArg
 
 
 def sound_skeleton(model: ir.Model) -> Skeleton:
-    """Raises ModelError unless each value is defined once, before it is read. All that walks a graph relies on that."""
+    """Return the model's skeleton, or raise ModelError unless each value is defined once, before it is read."""
     try:
         skeleton = Skeleton.of(model, with_long_lists=False)
     except ir.serde.SerdeError as error:
@@ -26,7 +26,7 @@ def sound_skeleton(model: ir.Model) -> Skeleton:
 
 
 def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
-    """Real models often displease onnx's checker, so it counts only where it is content with the reference."""
+    """Return what is malformed in `candidate`. An error of onnx's checker counts only if `reference` passes it."""
     try:
         skeleton = sound_skeleton(candidate)
     except ModelError as error:
@@ -35,13 +35,13 @@ def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
     # Before opset 11, onnx wants an If's branches to agree in shape, and may see only in the result that they do not.
     has_old_if = candidate.opset_imports.get("", 11) < 11 and any(node.op_type == "If" for node in nodes)
     for full_check in (False,) if has_old_if else (True, False):
-        complaint = _complaint(skeleton, full_check)
-        if complaint is None or _complaint(Skeleton.of(reference, with_long_lists=False), full_check) is None:
-            return complaint
+        found = _checker_error(skeleton, full_check)
+        if found is None or _checker_error(Skeleton.of(reference, with_long_lists=False), full_check) is None:
+            return found
     return None
 
 
-def _complaint(skeleton: Skeleton, full_check: bool) -> str | None:
+def _checker_error(skeleton: Skeleton, full_check: bool) -> str | None:
     skeleton = skeleton.copy()
     parts = Parts(skeleton.proto)
     extra_fields.unstow(skeleton, parts)
@@ -59,7 +59,7 @@ def _check(proto: onnx.ModelProto, full_check: bool) -> None:
     try:
         onnx.checker.check_model(proto, full_check=full_check)
     except onnx.shape_inference.InferenceError:
-        # Runtimes put up with an output that was declared wrongly, which a simpler graph may only now let onnx see.
+        # Runtimes accept an output with a wrongly declared shape, which onnx may notice only in the simpler graph.
         for output in proto.graph.output:
             if output.type.HasField("tensor_type"):
                 output.type.tensor_type.ClearField("shape")

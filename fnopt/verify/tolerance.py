@@ -1,4 +1,4 @@
-"""When two values count as the same."""
+"""Deciding whether two values count as the same, and describing how they differ."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from fnopt.verify.scales import element_scales
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _DEFAULT_RTOL |= {"complex128": 1e-9, "complex64": 1e-4}
-_STRAY_SHARE, _STRAY_PEAK = 0.01, 8
+_OUTLIER_SHARE, _OUTLIER_PEAK = 0.01, 8
 _MOST_EXCESS = 1e6
 """An element counts as at most this many times past its tolerance, which may be zero."""
 
 
 @dataclass(frozen=True)
 class Difference:
+    """How a value differs from the expected one, in words and in figures."""
+
     description: str
     size: float = math.inf
     """The largest gap between two numbers. It is infinite where more than numbers differ."""
@@ -43,11 +45,11 @@ class Tolerance:
     """Floats agree where `|actual - expected| <= atol + rtol * |expected|`. All else must be equal."""
 
     rtol: float | None = None
-    """By default it suits the type."""
+    """The relative tolerance. Its default depends on the element type."""
     atol: float | None = None
-    """By default it is `rtol` times the scale of the part of the tensor that the element is in."""
+    """The absolute tolerance. Its default is `rtol` times the scale of the tensor around the element."""
     tightness: float = 1
-    """What the default `rtol` is multiplied by."""
+    """A factor for the default `rtol`."""
     reports_all: bool = False
     """Whether to return even a difference that is within the tolerance, for a caller who wants its figures."""
 
@@ -97,15 +99,15 @@ class Tolerance:
             gap = np.where(np.isnan(gap), np.inf, gap)
             relative = _norm(gap) / (_norm(magnitude) or math.nan)
             found = _describe(actual, expected, ~same, gap, allowed, math.inf if math.isnan(relative) else relative)
-        if self._are_strays(found, expected.dtype):
+        if self._are_outliers(found, expected.dtype):
             return None
         is_slight = is_inexact(expected.dtype) and found.excess < 1 and relative < default_rtol(expected.dtype)
         return dataclasses.replace(found, is_slight=is_slight)
 
-    def _are_strays(self, found: Difference, dtype: np.dtype[Any]) -> bool:
-        """Among many rounding errors, a few are several times the usual size. Narrow types get no such allowance."""
+    def _are_outliers(self, found: Difference, dtype: np.dtype[Any]) -> bool:
+        """Tell whether only a few elements of a wide type are just past the tolerance, as happens by chance."""
         is_default = self == Tolerance() and dtype in (np.float32, np.float64)
-        return is_default and found.share <= _STRAY_SHARE and found.peak <= _STRAY_PEAK
+        return is_default and found.share <= _OUTLIER_SHARE and found.peak <= _OUTLIER_PEAK
 
     def _allowed(self, magnitude: Array, dtype: np.dtype[Any]) -> Any:
         rtol = self.tightness * default_rtol(dtype) if self.rtol is None else self.rtol

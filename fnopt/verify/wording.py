@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fnopt.verify.rounding import Excuse
+from fnopt.verify.rounding import ExplainedDifference
 from fnopt.verify.tolerance import Difference
 
 
@@ -29,14 +29,14 @@ def beyond_rounding(difference: Difference, effect: float) -> str:
     return f"it differs by {percent(difference.relative)}, and rounding alone moves it by only {percent(effect)}"
 
 
-def excused(excuse: Excuse, inputs: str, *, is_extreme: bool) -> str:
+def explained_by_rounding(entry: ExplainedDifference, inputs: str, *, is_extreme: bool) -> str:
     """Say how the outputs differ, and how far rounding alone moves them."""
-    difference, noise = excuse.difference, excuse.noise
+    difference, noise = entry.difference, entry.noise
     where = f"the results agree on {inputs}, except on extreme values, where" if is_extreme else f"on {inputs},"
-    if not excuse.name:
+    if not entry.name:
         return f"{where} the result can fail. The original fails too when its rounding changes, and every step agrees"
     if difference.is_of_shape:
-        seen = f"the size of {excuse.name!r} differs by up to {percent(difference.relative)}: {difference.description}"
+        seen = f"the size of {entry.name!r} differs by up to {percent(difference.relative)}: {difference.description}"
     else:
         seen = f"the outputs differ by up to {percent(difference.relative)}"
     moved = "changes its size" if noise.is_of_shape else "moves this model's outputs"

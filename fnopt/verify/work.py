@@ -1,4 +1,4 @@
-"""Counting the work of a run. Unlike a time, the count is the same on every machine, and so are the probes it buys."""
+"""Counting the work of a run. Probes are chosen by this count and not by time, so every machine gets the same ones."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ import numpy as np
 _PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "MatMulNBits", "FusedMatMul", "QLinearMatMul", "DynamicQuantizeMatMul")
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")
 
-# Each is in multiply-adds that take as long.
+# These costs are in multiply-adds.
 _COST_OF_A_CALL = 1e6
 _COST_OF_AN_ELEMENT = 50
 
 
 @dataclass
 class Work:
+    """The cost of a run, in multiply-adds."""
+
     overhead: float = 0
     """The part that does not grow with the inputs."""
     arithmetic: float = 0

@@ -48,17 +48,19 @@ def verdict(fault, **keywords):
     return verdict_on_change(f"{header} {{ {body} }}", right, wrong, constants=CONSTANTS, **keywords)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.boundary.parametrize("fault", FAULTS)
 def test_generated_inputs_show_the_fault(fault):
     assert verdict(fault).outcome == "mismatch"
 
 
-@pytest.mark.parametrize(("fault", "promise"), [("size 0", "nonempty"), ("unequal sizes of one name", "trust_names")])
+@pytest.boundary.parametrize(
+    ("fault", "promise"), [("size 0", "nonempty"), ("unequal sizes of one name", "trust_names")]
+)
 def test_generated_inputs_keep_the_users_promises(fault, promise):
     assert verdict(fault, **{promise: True}).outcome == "verified"
 
 
-@pytest.mark.parametrize(
+@pytest.boundary.parametrize(
     "text",
     [
         "(float[N,C,H,W] x, float[C,M,K,K] w) => (float[] y) { y = ConvTranspose(x, w) }",

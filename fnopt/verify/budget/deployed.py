@@ -22,7 +22,7 @@ from fnopt.runtime.ort import messages
 from fnopt.runtime.ort.sessions import Session, Sessions
 from fnopt.runtime.planner import plan
 from fnopt.verify.budget.samples import Feed
-from fnopt.verify.deployment import with_seeds
+from fnopt.verify.whole_session import with_seeds
 
 
 class DeployedModel:

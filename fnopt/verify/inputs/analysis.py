@@ -75,7 +75,7 @@ class Analysis(Inference):
         for output, value in zip(node.outputs, body.outputs, strict=False):
             self.record(output, value.dtype, value.shape, value.items)
 
-    def misfits(self) -> int:
+    def unknown_shape_count(self) -> int:
         """Count the nodes whose shapes could not be derived. A wrong rank makes more of them."""
         return sum(not node.op or any(v.shape is None for v in node.outputs) for node in self.working.graph.walk())
 
@@ -99,7 +99,7 @@ def analyses_of(model: ir.Model) -> list[Analysis]:
     if math.pow(len(_LIKELY_RANKS), min(len(unranked), 9)) <= _MOST_RANK_COMBINATIONS:
         choices += itertools.product(_LIKELY_RANKS, repeat=len(unranked))
     found = [Analysis(model, dict(zip(unranked, ranks, strict=True)), {}) for ranks in dict.fromkeys(choices)]
-    return sorted(found, key=Analysis.misfits)[:_MOST_ANALYSES] if unranked else found
+    return sorted(found, key=Analysis.unknown_shape_count)[:_MOST_ANALYSES] if unranked else found
 
 
 def is_mask(value: Value) -> bool:

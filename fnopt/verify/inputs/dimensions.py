@@ -45,12 +45,12 @@ class Dimensions:
         self.members: dict[str, list[Atom]] = defaultdict(list)
         """The free unknowns of each dimension. There are several if only their name ties them together."""
         self.batches: set[str] = set()
-        namesakes: dict[str, list[Dim]] = defaultdict(list)
+        dims_by_name: dict[str, list[Dim]] = defaultdict(list)
         for value in analysis.inputs:
             for axis, dim in enumerate(value.shape or ()):
                 name = _dimension_name(value, axis)
                 if not isinstance(dim, int):
-                    namesakes[name].append(dim)
+                    dims_by_name[name].append(dim)
                     if dim.atom and dim.atom.is_free and dim.atom not in self._name_of:
                         self._name_of[dim.atom] = name
                         self.members[name].append(dim.atom)
@@ -60,7 +60,7 @@ class Dimensions:
         tensors = dict.fromkeys((v.dtype, v.shape) for node in nodes if not node.graph.parent for v in node.outputs)
         self._activations = [(byte_size(dtype, ()), len(shape)) for dtype, shape in tensors if shape]
         self._activation_sizes = self.formula(dim for _, shape in tensors for dim in shape or ())
-        equations = [*analysis.equations, *(d - dims[0] for dims in namesakes.values() for d in dict.fromkeys(dims))]
+        equations = [*analysis.equations, *(d - dims[0] for dims in dims_by_name.values() for d in dict.fromkeys(dims))]
         equations += (
             atom.operands[0] - atom.operands[1] * ring.polynomial({(atom.number,): 1})  # type: ignore[operator, arg-type]
             for atom in list(ring.atoms)

@@ -19,7 +19,7 @@ from fnopt.verify.inputs.thresholds import thresholds_of
 from fnopt.verify.inputs.values import Feed, Recipe
 
 _MOST_AXES = 64
-"""This is NumPy's limit."""
+"""The most axes that a NumPy array can have."""
 TOO_LARGE = (
     f"they would pass the limit of {MOST_FEED_BYTES >> 30} GiB or {_MOST_AXES} axes, "
     f"or lead to a tensor over the limit of {MOST_ACTIVATION_BYTES >> 30} GiB"
@@ -27,14 +27,14 @@ TOO_LARGE = (
 _MOST_CHOSEN_ELEMENTS = 1 << 23
 """The most elements of an input whose shape is dynamic."""
 _MOST_TOKENS = 1024
-"""The longest text that is tried on the off chance. The memory that attention takes grows with the square."""
+"""The longest text that is tried without a reason. The memory that attention takes grows with the square."""
 _MOST_SETTINGS_TRIED, _MOST_MODES = 12, 4
 _MANY_ELEMENTS = 1 << 16
 """Inputs of this size, such as images, are tried in the smallest batches only."""
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _SizePlan:
     batches: tuple[int, ...]
     lengths: tuple[int, ...]
     step: int = 0
@@ -46,19 +46,19 @@ class _Plan:
 
 
 _PLANS = (
-    _Plan((3, 1, 2), (11, 6, 8), 1, masks_span_all=True),
-    _Plan((3, 1, 2), (11, 6, 8), 1),
-    _Plan((3, 1, 2), (12, 6, 8)),
-    _Plan((1, 1, 1), (12, 6, 8)),
-    _Plan((2, 1), (12, 6), size_values="length"),
-    _Plan((2, 1), (16, 36), size_values="side"),
-    _Plan((2, 1), (64, 32)),
-    _Plan((2, 1), (1, 1), least_steps=1),
-    _Plan((2, 3, 4), (2, 3, 4), least_steps=1),
-    _Plan((1, 1), (224, 256), least_steps=1),
-    _Plan((2, 1), (224, 224), least_steps=1),
-    _Plan((1, 1, 1), (384, 512, 640), least_steps=1),
-    _Plan((1, 2), (3000, 16000), least_steps=1),
+    _SizePlan((3, 1, 2), (11, 6, 8), 1, masks_span_all=True),
+    _SizePlan((3, 1, 2), (11, 6, 8), 1),
+    _SizePlan((3, 1, 2), (12, 6, 8)),
+    _SizePlan((1, 1, 1), (12, 6, 8)),
+    _SizePlan((2, 1), (12, 6), size_values="length"),
+    _SizePlan((2, 1), (16, 36), size_values="side"),
+    _SizePlan((2, 1), (64, 32)),
+    _SizePlan((2, 1), (1, 1), least_steps=1),
+    _SizePlan((2, 3, 4), (2, 3, 4), least_steps=1),
+    _SizePlan((1, 1), (224, 256), least_steps=1),
+    _SizePlan((2, 1), (224, 224), least_steps=1),
+    _SizePlan((1, 1, 1), (384, 512, 640), least_steps=1),
+    _SizePlan((1, 2), (3000, 16000), least_steps=1),
 )
 
 
@@ -89,7 +89,7 @@ class Generator:
         return (dict(zip(options, values, strict=True)) for values in itertools.product(*options.values()) if values)
 
     def groups(self) -> Iterator[list[Recipe]]:
-        """Yield groups of recipes. The model may well accept the first group, and the others are for if it does not."""
+        """Yield groups of recipes. Each group is a fallback for a model that refuses those before it."""
         seen = []
         for seed, plan in enumerate(_PLANS):
             if plan.size_values != "any" and not any(role.sets_sizes for role in self.roles.values()):
@@ -98,7 +98,7 @@ class Generator:
             if group and (key := [(recipe.shapes, recipe.size_values) for recipe in group]) not in seen:
                 seen.append(key)
                 yield group
-                yield [dataclasses.replace(recipe, is_timid=True) for recipe in group]
+                yield [dataclasses.replace(recipe, is_cautious=True) for recipe in group]
 
     def is_within_limits(self, recipe: Recipe, most_activation_bytes: int = MOST_ACTIVATION_BYTES) -> bool:
         total = 0
@@ -112,7 +112,7 @@ class Generator:
             total += byte_size(value.dtype, dims)
         return total <= MOST_FEED_BYTES and self.dimensions.largest_activation(recipe.choice) <= most_activation_bytes
 
-    def _group(self, plan: _Plan, seed: int) -> list[Recipe]:
+    def _group(self, plan: _SizePlan, seed: int) -> list[Recipe]:
         group = []
         for variant, (batch, length) in enumerate(zip(plan.batches, plan.lengths, strict=True)):
             choice = self.dimensions.fitted(self._choice(plan, batch, length), plan.least_steps)
@@ -140,7 +140,7 @@ class Generator:
             return [smallest, *itertools.islice(changes, 1)]
         return group
 
-    def _choice(self, plan: _Plan, batch: int, length: int) -> Choice:
+    def _choice(self, plan: _SizePlan, batch: int, length: int) -> Choice:
         dimensions = self.dimensions
         # A later length is longer, as a total is than its parts.
         choice = {

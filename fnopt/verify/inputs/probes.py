@@ -14,14 +14,14 @@ import onnx_ir as ir
 
 from fnopt.graph.from_ir import Promises
 from fnopt.graph.nodes import Value
+from fnopt.verify.inputs.boundaries import Boundaries, Boundary
 from fnopt.verify.inputs.dimensions import Choice
-from fnopt.verify.inputs.marks import Mark, Marks
 from fnopt.verify.inputs.ordinary import Generator, element_count
 from fnopt.verify.inputs.values import MOST_SETTING_ELEMENTS, Recipe
 from fnopt.verify.work import Work
 
 Probe = Sequence[Recipe]
-"""Alternatives, of which only the first that the original accepts is compared."""
+"""A list of recipes, of which only the first that the original accepts is compared."""
 
 _BUDGET = 10e9
 """The work, in multiply-adds, for the probes that are not required. It takes about a tenth of a second."""
@@ -36,6 +36,8 @@ _OTHER_SCALES = (1e-3, 1e4, 1e-12, 0.0)
 
 
 class Prober:
+    """Derives probes from the ordinary inputs that the original has accepted."""
+
     def __init__(
         self, generator: Generator, candidate: ir.Model, accepted: Sequence[Recipe], work: Work, promises: Promises
     ) -> None:
@@ -45,16 +47,16 @@ class Prober:
         self._small, self._large = min(accepted, key=element_count), max(accepted, key=element_count)
         self._inputs = self._dimensions.analysis.inputs
         self._names = sorted(self._dimensions.members, key=self._dimensions.batches.__contains__)[:_MOST_DIMENSIONS]
-        self._marks = Marks(generator, candidate, self._small.choice)
+        self._boundaries = Boundaries(generator, candidate, self._small.choice)
         self._budget = _BUDGET
-        self.out_of_reach: list[Mark] = []
+        self.out_of_reach: list[Boundary] = []
         """Sizes at which only one of the models changes its behaviour, and which are too large to try."""
 
     def probes(self) -> list[Probe]:
         required = [*self.empty(), *self._smallest(), *self._unequal(), *self._values(), *self._steering(changed=True)]
         optional = [*self._steering(changed=False), *self._ones(), *self._other_values()]
         chosen: list[Probe] = [(recipe,) for recipe in required]
-        chosen += ((recipe,) for recipe in optional if self._affords(recipe, spare=_BUDGET * 0.7))
+        chosen += ((recipe,) for recipe in optional if self._spend_on(recipe, spare=_BUDGET * 0.7))
         chosen += (self._long(name, spare=self._budget / 4 * (name != self._names[-1])) for name in self._names)
         within_limits = ([each for each in probe if self._generator.is_within_limits(each)] for probe in chosen)
         return [probe for probe in within_limits if probe]
@@ -68,7 +70,7 @@ class Prober:
     def steered(self, base: Recipe) -> list[Recipe]:
         """Return the changes to `base` that might take a model into another branch."""
         settings = [replace(base, settings={**base.settings, **change}) for change in self.settings()]
-        sizes = [recipe for mark in self._marks.of_sizes for recipe in self._around(base, mark)]
+        sizes = [recipe for boundary in self._boundaries.of_sizes for recipe in self._around(base, boundary)]
         values = [replace(base, **change) for change in self._value_changes()]
         chosen = (*settings[: 2 * _MOST_OF_A_KIND], *sizes[:_MOST_OF_A_KIND], *values)
         return [each for each in chosen if self._generator.is_within_limits(each, _MOST_OPTIONAL_BYTES)]
@@ -80,13 +82,13 @@ class Prober:
         for value in self._inputs if not changed else ():
             if value.dtype == ir.DataType.BOOL:
                 found |= {(value.name or "", truth): None for truth in (0, 1)}
-        for mark in self._marks.of_values:
-            if changed in (None, mark.is_changed):
-                found |= {(mark.name, each): None for each in self._values_near(mark, by_name[mark.name])}
+        for boundary in self._boundaries.of_values:
+            if changed in (None, boundary.is_changed):
+                found |= {(boundary.name, each): None for each in self._values_near(boundary, by_name[boundary.name])}
         return [{name: value} for name, value in found]
 
-    def _values_near(self, mark: Mark, value: Value) -> list[float]:
-        role, constant = self._generator.roles[mark.name], mark.value
+    def _values_near(self, boundary: Boundary, value: Value) -> list[float]:
+        role, constant = self._generator.roles[boundary.name], boundary.value
         if value.dtype is None or (role.grows_tensors and abs(constant) > _LONG_LENGTHS[-1] * 2):
             return []
         if not value.dtype.is_integer():
@@ -129,7 +131,7 @@ class Prober:
             if math.prod(self._large.shapes[name := value.name or ""]) > 1 and "mask" not in name.lower()
         ):
             rich = self._large if self._cost(self._large) < _BUDGET / 16 else base
-            yield replace(rich, has_special_values=True, is_timid=False, variant=1, seed=1)
+            yield replace(rich, has_special_values=True, is_cautious=False, variant=1, seed=1)
         batches = self._dimensions.batches
         lacks_a_batch = all(self._large.choice[name] == 1 for name in batches)
         if batches and (lacks_a_batch or (self._has_free_floats() and self._cost(base) > _BUDGET / 16)):
@@ -161,34 +163,42 @@ class Prober:
             is_a_setting = all(math.prod(small.shapes[name]) <= MOST_SETTING_ELEMENTS for name in setting)
             if is_a_setting or not changed or self._cost(small) < _BUDGET / 4:
                 yield replace(small, settings={**small.settings, **setting})
-        marks = {
-            (m.name, m.value): m for m in self._marks.of_sizes if m.is_changed == changed and m.threshold.is_comparison
+        boundaries = {
+            (m.name, m.value): m
+            for m in self._boundaries.of_sizes
+            if m.is_changed == changed and m.threshold.is_comparison
         }
-        for mark in list(marks.values())[:_MOST_OF_A_KIND]:
-            yield from (each for each in self._around(small, mark) if self._fits(each, is_required=changed))
+        for boundary in list(boundaries.values())[:_MOST_OF_A_KIND]:
+            yield from (each for each in self._around(small, boundary) if self._fits(each, is_required=changed))
 
-    def _around(self, base: Recipe, mark: Mark) -> list[Recipe]:
-        return [self._sized(base, {**base.choice, mark.name: int(mark.value) + step}) for step in (0, 1, -1)]
+    def _around(self, base: Recipe, boundary: Boundary) -> list[Recipe]:
+        return [self._sized(base, {**base.choice, boundary.name: int(boundary.value) + step}) for step in (0, 1, -1)]
 
     def _long(self, name: str, spare: float) -> Probe:
         """Return the long inputs to try for one dimension, the longest first."""
         longest = max(recipe.choice[name] for recipe in self._accepted)
-        marks = [mark for mark in self._marks.of_sizes if mark.name == name and mark.value + 2 > longest]
+        boundaries = [
+            boundary for boundary in self._boundaries.of_sizes if boundary.name == name and boundary.value + 2 > longest
+        ]
         wanted = dict.fromkeys(_LONG_BATCHES if name in self._dimensions.batches else _LONG_LENGTHS, False)
         wanted |= {
             self._small.choice[name] * factor + 1: False for factor in (2, 4) if name not in self._dimensions.batches
         }
-        for mark in sorted(marks, key=lambda mark: mark.is_changed):
-            wanted |= dict.fromkeys(_sizes_beyond(mark), mark.is_changed)
-        end_of_tables = min((mark.value for mark in marks if mark.threshold.op == "table"), default=math.inf)
+        for boundary in sorted(boundaries, key=lambda boundary: boundary.is_changed):
+            wanted |= dict.fromkeys(_sizes_beyond(boundary), boundary.is_changed)
+        end_of_tables = min(
+            (boundary.value for boundary in boundaries if boundary.threshold.op == "table"), default=math.inf
+        )
         chosen: list[Recipe] = []
         for size in sorted((size for size in wanted if size > longest), reverse=True):
             choice = self._dimensions.fitted({**self._small.choice, name: size}, 1, kept=[name])
             recipe = replace(self._sized(self._small, choice), variant=1, seed=4)
             if not self._fits(recipe, is_required=wanted[size]):
-                beyond = (m for m in marks if m.is_new and m.value < end_of_tables and size == min(_sizes_beyond(m)))
+                beyond = (
+                    m for m in boundaries if m.is_new and m.value < end_of_tables and size == min(_sizes_beyond(m))
+                )
                 self.out_of_reach += beyond
-            elif wanted[size] or chosen or self._affords(recipe, spare):
+            elif wanted[size] or chosen or self._spend_on(recipe, spare):
                 chosen.append(recipe)
         return chosen
 
@@ -198,7 +208,7 @@ class Prober:
     def _fits(self, recipe: Recipe, *, is_required: bool) -> bool:
         return self._generator.is_within_limits(recipe, _MOST_REQUIRED_BYTES if is_required else _MOST_OPTIONAL_BYTES)
 
-    def _affords(self, recipe: Recipe, spare: float) -> bool:
+    def _spend_on(self, recipe: Recipe, spare: float) -> bool:
         """Pay for `recipe` from the budget, unless less than `spare` would be left."""
         cost = self._cost(recipe)
         if is_affordable := self._budget - cost >= spare:
@@ -216,7 +226,7 @@ class Prober:
         return self._work.overhead + self._work.arithmetic * max(growth, default=1)
 
 
-def _sizes_beyond(mark: Mark) -> list[int]:
-    """Return sizes that show what happens past a mark. A model may refuse those past the end of a table."""
-    size = int(mark.value)
-    return [size + 1, size, size - 2] if mark.threshold.op == "table" else [size + 2 + size // 4, size + 2]
+def _sizes_beyond(boundary: Boundary) -> list[int]:
+    """Return sizes that show what happens past a boundary. A model may refuse those past the end of a table."""
+    size = int(boundary.value)
+    return [size + 1, size, size - 2] if boundary.threshold.op == "table" else [size + 2 + size // 4, size + 2]

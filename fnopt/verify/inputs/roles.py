@@ -9,9 +9,21 @@ from fnopt.graph.nodes import Node, Value
 from fnopt.graph.operators import VIEWS
 from fnopt.verify.inputs.analysis import Analysis
 
-_CARRIERS = (*VIEWS, "Cast", "Identity", "Transpose", "Slice", "Expand", "Tile", "Concat", "Split", "Gather", "Where")
+_ELEMENT_PRESERVING = (
+    *VIEWS,
+    "Cast",
+    "Identity",
+    "Transpose",
+    "Slice",
+    "Expand",
+    "Tile",
+    "Concat",
+    "Split",
+    "Gather",
+    "Where",
+)
 _INDEXED = ("Gather", "GatherElements", "ScatterElements")
-_MOST_CARRIERS = 100
+_MOST_FOLLOWED = 100
 
 _GROWING_OPERANDS = {
     **dict.fromkeys(("Expand", "Tile", "Pad", "OneHot", "AffineGrid", "CenterCropPad", "Col2Im", "DFT"), (1,)),
@@ -28,6 +40,8 @@ _CUTTING_OPERANDS = {"Slice": (1, 2), **dict.fromkeys(("Reshape", "Split", "Spli
 
 @dataclass
 class Role:
+    """What a model does with one input."""
+
     table_length: int | None = None
     """The length of the shortest axis that the input indexes."""
     grows_tensors: bool = False
@@ -85,7 +99,7 @@ def _size_operand(value: Value) -> tuple[Node, int] | None:
 
 def _table_length(value: Value) -> int | None:
     lengths = []
-    for node, place in _uses(value, _CARRIERS):
+    for node, place in _uses(value, _ELEMENT_PRESERVING):
         if node.op in _INDEXED and place == 1:
             dims = node.inputs[0].shape
             length = dims[node.attrs["axis"]] if dims else None
@@ -93,12 +107,12 @@ def _table_length(value: Value) -> int | None:
     return max(min(lengths), 1) if lengths else None
 
 
-def _uses(value: Value, carriers: tuple[str, ...]) -> Iterator[tuple[Node, int]]:
-    """Yield the readers of `value`, and of what the operators `carriers` make of its elements."""
+def _uses(value: Value, through: tuple[str, ...]) -> Iterator[tuple[Node, int]]:
+    """Yield the readers of `value`, and of what the operators in `through` make of its elements."""
     values = [value]
-    for carrier in values:
-        for node, place in carrier.uses:
+    for each in values:
+        for node, place in each.uses:
             yield node, place
             is_carried = place > 0 if node.op == "Where" else place == 0 or node.op == "Concat"
-            if node.op in carriers and is_carried and len(values) < _MOST_CARRIERS:
+            if node.op in through and is_carried and len(values) < _MOST_FOLLOWED:
                 values += node.outputs

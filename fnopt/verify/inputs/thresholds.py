@@ -22,7 +22,7 @@ ANY_SIZE = ""
 """The source of a value that follows a size, where shapes do not tell which."""
 
 _MOVERS = (*VIEWS, "Identity", "Cast", "CastLike", "Transpose", "Slice", "Expand", "Tile", "Split", "Gather", "Trilu")
-"""Their results are elements of their first input."""
+"""Operators whose results consist of elements of their first input."""
 _SUMMARIES = ("Abs", "Concat", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceSum", "ReduceL1", "ReduceL2")
 _LIMITERS = (*COMPARISONS, "Min", "Max", "Clip", "Mod")
 _SHIFTERS = ("Add", "Sub", "Div")
@@ -43,6 +43,8 @@ _MOST_CONSTANTS_IN_A_TENSOR = 8
 
 @dataclass(frozen=True)
 class Threshold:
+    """A constant that a node relates to an input or to a dynamic size."""
+
     source: Source
     constant: float
     op: str
@@ -56,7 +58,7 @@ class Threshold:
 
     @property
     def key(self) -> Hashable:
-        """What a threshold of another model must have too, to count as the same one."""
+        """Thresholds of two models count as the same if their keys are equal."""
         return self.op, self.constant
 
 

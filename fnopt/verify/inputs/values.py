@@ -39,7 +39,7 @@ class Recipe:
     variant: int = 0
     """0, 1 or 2. The variants differ in their masks, flags, positions and range of values."""
     seed: int = 0
-    is_timid: bool = False
+    is_cautious: bool = False
     """Whether to use only small positive numbers, which logarithms and divisions accept."""
     size_values: Literal["any", "length", "side"] = "any"
     """What an input that gives sizes holds: any sizes, the data's length, or the side of a square of that area."""
@@ -62,8 +62,8 @@ class Recipe:
 
 class _Filler:
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe, self._variant, self._is_timid = recipe, recipe.variant, recipe.is_timid
-        self._rng = np.random.default_rng([recipe.variant, recipe.is_timid, recipe.seed])
+        self._recipe, self._variant, self._is_cautious = recipe, recipe.variant, recipe.is_cautious
+        self._rng = np.random.default_rng([recipe.variant, recipe.is_cautious, recipe.seed])
         self._length = next((dims[1] for dims in recipe.shapes.values() if len(dims) > 1), 4)
 
     def feed(self) -> Feed:
@@ -75,7 +75,7 @@ class _Filler:
                 feed[name] = self._of_type(declared_type(value.origin), value, self._recipe.shapes[name])
             elif name in self._recipe.settings:
                 feed[name] = np.full(default.shape.numpy(), self._recipe.settings[name], default.dtype.numpy())
-            elif self._variant == 1 and not self._is_timid and _may_be_overridden(default):
+            elif self._variant == 1 and not self._is_cautious and _may_be_overridden(default):
                 feed[name] = np.asarray(default.numpy() * 1.25 + 0.125, default.dtype.numpy())
         return feed
 
@@ -119,13 +119,13 @@ class _Filler:
         rows = [places < (2 * length + 2) // 3, places >= length // 3, places < 0, places >= 0]
         order = {0: [0, 1, 2, 3], 1: [3, 0, 1, 2], 2: [1, 3, 0, 2]}[self._variant]
         picked = np.array([rows[order[row % 4]] for row in range(shape[0] if len(shape) > 1 else 1)])
-        if self._is_timid or not picked.size:
+        if self._is_cautious or not picked.size:
             return np.ones(shape)
         return np.broadcast_to(picked.reshape(*picked.shape[: len(shape) > 1], *(1,) * (len(shape) - 2), length), shape)
 
     def _floats(self, name: str, role: Role, dtype: ir.DataType, shape: tuple[int, ...]) -> Any:
         recipe, rng = self._recipe, self._rng
-        if _is_a_factor(name) or self._is_timid:
+        if _is_a_factor(name) or self._is_cautious:
             # A slow speed would make a long recording, and so a long run.
             data: Any = rng.uniform(0.5, 1, shape) * (3 if "speed" in name else 1)
         else:
@@ -144,17 +144,22 @@ class _Filler:
 
     def _integers(self, name: str, role: Role, dtype: ir.DataType, shape: tuple[int, ...]) -> Any:
         rng, table, count = self._rng, role.table_length, math.prod(shape)
-        if count == 1 and table is None and (usual := [c for c in role.compared_with if c > 1]) and not self._is_timid:
+        if (
+            count == 1
+            and table is None
+            and (usual := [c for c in role.compared_with if c > 1])
+            and not self._is_cautious
+        ):
             return np.full(shape, usual[self._variant % len(usual)] if self._variant < 2 else 2)
         if re.search("len|size", name) and len(shape) <= 1 and table is None:
             if "max" in name:
                 return np.full(shape, self._length + 3)
-            return np.maximum(self._length - (not self._is_timid) * np.arange(count).reshape(shape), 1)
+            return np.maximum(self._length - (not self._is_cautious) * np.arange(count).reshape(shape), 1)
         if _are_positions(name, shape):
             return self._positions(shape) % (table or 1 << 30)
         if table is not None:
-            return rng.integers(0, min(table, 2 if self._is_timid else table, int(dtype.max)), shape)
-        if self._is_timid:
+            return rng.integers(0, min(table, 2 if self._is_cautious else table, int(dtype.max)), shape)
+        if self._is_cautious:
             return np.full(shape, (1, 2, 0)[self._variant])
         if dtype.bitwidth <= 8:
             return rng.integers(int(dtype.min), int(dtype.max) + 1, shape)
@@ -163,7 +168,7 @@ class _Filler:
     def _positions(self, shape: tuple[int, ...]) -> Any:
         """Count from zero, from a start of each row's own, or from zero again in the middle, as packed rows do."""
         counts, length = np.broadcast_to(np.arange(shape[-1]), shape), shape[-1]
-        if self._is_timid or self._variant == 0:
+        if self._is_cautious or self._variant == 0:
             return counts
         return (
             counts + self._rng.integers(2, 20, (*shape[:-1], 1)) if self._variant == 1 else counts % (length // 2 + 1)
@@ -191,7 +196,7 @@ class _Filler:
                 (size for name, size in recipe.choice.items() if name not in recipe.dimensions.batches), default=4
             )
             return np.full(shape, length if recipe.size_values == "length" else math.isqrt(length))
-        if self._is_timid or not count:
+        if self._is_cautious or not count:
             return None
         if role.size_operand and (sizes := self._operand_sizes(*role.size_operand, count)) is not None:
             return np.reshape(sizes, shape)

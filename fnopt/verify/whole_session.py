@@ -25,7 +25,9 @@ from fnopt.verify.monitor import Failure
 from fnopt.verify.runs import Results
 
 
-class Deployment:
+class WholeSession:
+    """Saves a model to a temporary folder, and opens it when it is first used."""
+
     def __init__(self, model: ir.Model, seeds: Mapping[str, int], *, only_load: bool = False) -> None:
         """`seeds` has the seed for each node that draws random numbers, by the name of its output.
 
@@ -60,7 +62,7 @@ class Deployment:
         return messages.names_custom_operator(self.refusal or "")
 
     def run(self, feed: Feed) -> Results:
-        """Return the outputs. After the first run of a random model, only a failure means anything."""
+        """Return the outputs. A random model returns none after its first run, as its draws have moved on."""
         if isinstance(self._session, Failure):
             return self._session
         is_comparable, self._has_drawn = not self._has_drawn, self._is_random

@@ -21,7 +21,7 @@ _BLOCK_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
-class Mark:
+class Boundary:
     """A size of a dimension, or a value of an input, at which one of the models may change its behaviour."""
 
     name: str
@@ -33,12 +33,14 @@ class Mark:
     """Whether the other model lacks even the constant."""
 
 
-class Marks:
+class Boundaries:
+    """The boundaries of both models, in the sizes of dimensions and in the values of inputs."""
+
     def __init__(self, generator: Generator, candidate: ir.Model, choice: Choice) -> None:
         """Sizes are worked out with the other dimensions as in `choice`. The inputs' roles learn the new constants."""
         self._generator, self._choice = generator, choice
-        self.of_sizes: list[Mark] = []
-        self.of_values: list[Mark] = []
+        self.of_sizes: list[Boundary] = []
+        self.of_values: list[Boundary] = []
         analysis = generator.dimensions.analysis
         other = Dimensions(Analysis(candidate, analysis.ranks, analysis.settings))
         first, second = generator.thresholds, thresholds_of(other.analysis)
@@ -50,25 +52,25 @@ class Marks:
                 flags = is_changed, abs(threshold.constant) not in constants
                 if threshold.source in generator.roles and threshold.op != "table":
                     generator.note_constant(str(threshold.source), threshold.constant)
-                    self.of_values.append(Mark(str(threshold.source), threshold.constant, threshold, *flags))
+                    self.of_values.append(Boundary(str(threshold.source), threshold.constant, threshold, *flags))
                 elif threshold.source not in generator.roles:
-                    self.of_sizes += self._size_marks(threshold, dimensions, *flags)
+                    self.of_sizes += self._size_boundaries(threshold, dimensions, *flags)
 
-    def _size_marks(
+    def _size_boundaries(
         self, threshold: Threshold, dimensions: Dimensions, is_changed: bool, is_new: bool
-    ) -> Iterator[Mark]:
-        """Yield a mark for each dimension of the original that can take the threshold's size to its constant."""
+    ) -> Iterator[Boundary]:
+        """Yield a boundary for each dimension of the original that can take the threshold's size to its constant."""
         wanted, source = math.ceil(abs(threshold.constant)), threshold.source
         if wanted < 2:
             return
         formula = None if isinstance(source, str) else dimensions.formula([source])
         if formula is None or not formula.variables:  # Shapes do not tell which dimension it follows.
-            yield from (Mark(name, wanted, threshold, is_changed, is_new=False) for name in self._choice)
+            yield from (Boundary(name, wanted, threshold, is_changed, is_new=False) for name in self._choice)
             return
         choice = {name: self._choice.get(name, 2) for name in dimensions.members}
         for name in dimensions.names_in(formula):
             if name in self._choice and (size := dimensions.size_for(formula, wanted, name, choice)):
-                yield Mark(name, size, threshold, is_changed, is_new)
+                yield Boundary(name, size, threshold, is_changed, is_new)
 
     def _has_other_table(self, threshold: Threshold, others: list[Threshold]) -> bool:
         table = threshold.table
