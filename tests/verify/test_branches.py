@@ -18,7 +18,7 @@ def verdict(text, right="w", wrong="zeros", **keywords):
     return verdict_on_change(text, right, wrong, constants=CONSTANTS, **keywords)
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     "text",
     [
         branching("c = Equal(sr, rate)"),

@@ -14,7 +14,7 @@ from tests.verify.support import verdict
 f32 = np.float32
 
 
-@pytest.boundary.parametrize("path", TRAPS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", TRAPS, ids=lambda path: path.stem)
 def test_the_traps_raise_no_false_alarm(path):
     assert fnopt.optimize(onnx.parser.parse_model(path.read_text())).report.verification.outcome in (
         "verified",
@@ -48,7 +48,7 @@ def test_a_name_with_a_new_meaning_is_not_blamed():
     assert found.tensor == "y"
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     ("first", "second", "message"),
     [
         ("y = Identity(x)", "y = Reshape(x, three)", "the original runs, but"),
@@ -92,7 +92,7 @@ ROUNDS_DIFFERENTLY = "t = Div(x, three)", "t = Mul(x, third)"
 CONSTANTS = {"three": f32(3), "third": f32(1 / 3), "near": f32(1.01 / 3), "big": f32(1e7), "k": [1]}
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     "amplifier", ["u = Mul(t, big)  y = Sin(u)", "u = Mul(t, big)  f = Floor(u)  y = Mod<fmod=1>(f, three)"]
 )
 def test_amplified_rounding_is_no_mismatch_but_a_fault_before_it_is(amplifier):
@@ -120,7 +120,7 @@ def test_amplified_rounding_with_no_name_in_common_is_not_verifiable():
     assert found.outcome == "not_verifiable"
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     ("first", "second", "outcome"),
     [
         ("a = Abs(x)  u = local.Op(a)  y = Sin(u)", "a = Abs(x)  u = local.Op(a)  y = Sin(u)", "not_verifiable"),
@@ -151,7 +151,7 @@ def test_a_loop_that_does_not_end_is_given_up():
     assert "did not end" in found.reason
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     ("header", "message"),
     [
         ("(float[3,4] x) => (float[N,4] y)", "'x' has the shape"),

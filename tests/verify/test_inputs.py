@@ -37,7 +37,7 @@ def test_a_mask_with_a_length_of_its_own_is_first_tried_as_long_as_all_the_other
         assert feed["mask"].shape[1] == feed["x"].shape[1] + feed["past"].shape[1]
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     "model",
     [
         parse(
@@ -70,7 +70,7 @@ FIXED_BY_A_TABLE = """(float[N,3,H,W] x) => (float[N,4,L] y) {
     c = Conv<strides=[14,14]>(x, w)  r = Reshape(c, s)  y = Add(r, positions) }"""
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     "model",
     [
         parse(SIZE_AS_VALUES, side=np.float32(16), starts=[0, 0], axes=[2, 3], ones=[1, 1]),

@@ -48,19 +48,17 @@ def verdict(fault, **keywords):
     return verdict_on_change(f"{header} {{ {body} }}", right, wrong, constants=CONSTANTS, **keywords)
 
 
-@pytest.boundary.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", FAULTS)
 def test_generated_inputs_show_the_fault(fault):
     assert verdict(fault).outcome == "mismatch"
 
 
-@pytest.boundary.parametrize(
-    ("fault", "promise"), [("size 0", "nonempty"), ("unequal sizes of one name", "trust_names")]
-)
+@pytest.mark.parametrize(("fault", "promise"), [("size 0", "nonempty"), ("unequal sizes of one name", "trust_names")])
 def test_generated_inputs_keep_the_users_promises(fault, promise):
     assert verdict(fault, **{promise: True}).outcome == "verified"
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     "text",
     [
         "(float[N,C,H,W] x, float[C,M,K,K] w) => (float[] y) { y = ConvTranspose(x, w) }",

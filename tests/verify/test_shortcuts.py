@@ -39,13 +39,13 @@ def test_repeated_arithmetic_on_shapes_runs_once_and_counts_as_the_same_work():
         np.testing.assert_array_equal(quick.results(index)["x4"], run(layers(), feed)[0])
 
 
-@pytest.boundary.parametrize("change", [{"last_axis": 0}, {"last_fmod": 1}])
+@pytest.mark.parametrize("change", [{"last_axis": 0}, {"last_fmod": 1}])
 def test_a_layer_with_another_constant_or_attribute_is_no_repeat(change):
     with pytest.raises(fnopt.VerificationError, match="mismatch"):
         fnopt.verify_models(layers(), layers(**change), rtol=1e-4)
 
 
-@pytest.boundary.parametrize(
+@pytest.mark.parametrize(
     ("op", "left", "right"),
     [
         ("Add", (1100, 1, 64), (16, 64)),
@@ -65,7 +65,7 @@ def test_a_large_result_is_what_a_plain_session_gives(op, left, right):
         np.testing.assert_allclose(done.results(0)["y"], run(model, feed)[0], rtol=1e-5)
 
 
-@pytest.boundary.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_noise_changes_the_last_bits_all_through_a_large_tensor_but_no_whole_number(dtype):
     value = np.tile(np.array([0.3, 2], dtype), (100_000, 1))
     noisy = Noise().added(value)

@@ -10,7 +10,7 @@ f32 = np.float32
 FEED = {"x": np.random.default_rng(0).standard_normal((2, 9, 16), f32)}
 
 
-@pytest.boundary.parametrize(("dtype", "factor"), [("float16", 1.008), ("float32", 1.00008)])
+@pytest.mark.parametrize(("dtype", "factor"), [("float16", 1.008), ("float32", 1.00008)])
 def test_small_errors_that_add_up_are_a_mismatch(dtype, factor):
     steps, kind = " ".join(f"v{k + 1} = Mul(v{k}, c)" for k in range(50)), dtype.removesuffix("32")
     text = f"({kind}[4] v0) => ({kind}[4] v50) {{ {steps} }}"
@@ -19,8 +19,8 @@ def test_small_errors_that_add_up_are_a_mismatch(dtype, factor):
     assert "rounding alone moves it by only" in found.reason
 
 
-@pytest.boundary.parametrize("feeds", [None, FEED])
-@pytest.boundary.parametrize("fill", ["-1e4", "-1e9", "-3e38"])
+@pytest.mark.parametrize("feeds", [None, FEED])
+@pytest.mark.parametrize("fill", ["-1e4", "-1e9", "-3e38"])
 def test_a_mask_does_not_hide_the_scores_beside_it(fill, feeds):
     text = f"""(float[B,S,16] x) => (float[B,S,S] y) {{
         t = Transpose<perm=[0,2,1]>(x)  s = MatMul(x, t)  n = Shape(s)
@@ -29,8 +29,8 @@ def test_a_mask_does_not_hide_the_scores_beside_it(fill, feeds):
     assert found.outcome == "mismatch"
 
 
-@pytest.boundary.parametrize("feeds", [None, FEED])
-@pytest.boundary.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("feeds", [None, FEED])
+@pytest.mark.parametrize("axis", [0, 1, 2])
 def test_boxes_in_pixels_do_not_hide_the_scores_beside_them(axis, feeds):
     text = f"""(float[B,S,16] x) => (float[?,?,?] y) {{
         p = Sigmoid(x)  b = Mul(p, side)  s = @  y = Concat<axis={axis}>(b, s) }}"""

@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 import fnopt
-from fnopt.verify import whole
+from fnopt.verify import whole_session
 from tests.support import no_pass, parse, run
 from tests.verify.support import verdict, verification_of
 
@@ -20,17 +20,17 @@ def test_a_small_result_runs_as_one_session():
 
 @pytest.fixture
 def every_model_is_large(monkeypatch):
-    monkeypatch.setattr(whole, "MOST_SESSION_BYTES", -1)
+    monkeypatch.setattr(whole_session, "MOST_SESSION_BYTES", -1)
 
 
-@pytest.boundary.usefixtures("every_model_is_large")
+@pytest.mark.usefixtures("every_model_is_large")
 def test_a_large_result_is_only_loaded():
     found = fnopt.optimize(parse(PRODUCT, w=(64, 64))).report.verification
     assert (found.outcome, found.session) == ("verified", "loaded")
     assert "was not run as one session because its weights are over" in found.reason
 
 
-@pytest.boundary.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("is_large", [False, True])
 def test_a_result_that_the_runtime_refuses_is_a_mismatch(is_large, request):
     if is_large:
         request.getfixturevalue("every_model_is_large")
@@ -64,7 +64,7 @@ def test_a_job_without_a_pass_checks_that_its_edits_load(monkeypatch):
         fnopt.optimize(parse(PRODUCT, w=(64, 64)), registry=no_pass(), cache=False)
 
 
-@pytest.boundary.parametrize("verify", [True, False])
+@pytest.mark.parametrize("verify", [True, False])
 def test_a_stale_type_note_is_repaired_for_any_pass(verify):
     model = parse("""(float16[N,4] x) => (float16[N,4] y) <float16[N,4] up> {
         up = Cast<to=1>(x)  s = Softmax(up)  y = Cast<to=10>(s) }""")
