@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from fnopt.model.load import load
+from fnopt.outcome import Estimate
+from fnopt.verify.budget import speed
 from fnopt.verify.budget.budget import Budget
 from fnopt.verify.budget.goals import Goals
 from fnopt.verify.budget.samples import Samples
@@ -81,3 +83,9 @@ def test_the_spread_counts_examples_and_not_their_rows():
     tally = Tally()
     tally.add(np.repeat([0.9, 1.0], 50), np.repeat([0, 1], 50))
     assert (tally.mean(), tally.spread()) == pytest.approx((0.95, 12.71 * 0.05))
+
+
+def test_a_change_of_load_during_the_timing_is_not_reported_as_a_certain_speed_up():
+    busy, idle = Estimate(0.3, 0.001), Estimate(0.1, 0.001)
+    speedup = speed.speedup(speed.combined(busy, idle), idle)
+    assert speedup.median - speedup.spread <= 1

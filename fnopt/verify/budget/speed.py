@@ -11,7 +11,7 @@ from fnopt.outcome import Estimate
 from fnopt.verify.budget.deployed import DeployedModel
 from fnopt.verify.budget.samples import Feed, Samples
 
-_SECONDS = 1.0
+_SECONDS = 0.75
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 25
 _MOST_FEEDS = 4
 
@@ -23,12 +23,20 @@ def affordable_samples(model: DeployedModel, samples: Samples) -> Samples:
 
 
 def latency(model: DeployedModel, samples: Samples) -> Estimate:
-    """Return the seconds that a run takes. The model must have run on the samples already, which warms it up."""
+    """Return the seconds that a run takes."""
+    if not model.latest_seconds:
+        model.run(samples[0])  # a session's first run is slow
     feeds, rounds, end = list(samples), list[float](), time.perf_counter() + _SECONDS
     while len(rounds) < _LEAST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.perf_counter() < end):
         rounds.append(sum(_seconds(model, feed) for feed in feeds) / len(feeds))
     lower, median, upper = np.quantile(rounds, [0.25, 0.5, 0.75]).tolist()
     return Estimate(median, (upper - lower) / 2)
+
+
+def combined(first: Estimate, second: Estimate) -> Estimate:
+    """Merge two timings of one model. If the machine's load has changed between them, the spread shows that."""
+    drift = abs(first.median - second.median) / 2
+    return Estimate((first.median + second.median) / 2, math.hypot(drift, max(first.spread, second.spread)))
 
 
 def speedup(before: Estimate, after: Estimate) -> Estimate:

@@ -34,8 +34,10 @@ def judge(budget: Budget, candidate: ir.Model, *, is_timed: bool = True) -> Veri
     if not quality.holds:
         verification.outcome, verification.tensor = "mismatch", quality.worst[0]
     elif before:
-        after = speed.latency(result, timed_samples)
-        verification.performance = Performance(bytes_before, result.bytes, before, after, speed.speedup(before, after))
+        after, bytes_after = speed.latency(result, timed_samples), result.bytes
+        del result, expected
+        before = speed.combined(before, speed.latency(budget.original.open(), timed_samples))
+        verification.performance = Performance(bytes_before, bytes_after, before, after, speed.speedup(before, after))
     return verification
 
 
