@@ -17,7 +17,7 @@ class Prepared(BackendRep):
         self.executable = executable
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a dict by name, a list in the model's order, or a lone array."""
+        """Run the model. `inputs` is a dict by name, a list in the model's order, or a single array."""
         if not isinstance(inputs, Mapping):
             given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
             names = [
@@ -33,7 +33,7 @@ class Prepared(BackendRep):
 class FnoptBackend(Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
-        """The keywords are those of `fnopt.compile`."""
+        """Compile the model. The keywords are those of `fnopt.compile`."""
         return Prepared(fnopt.compile(model, devices=[device.lower()], **kwargs))
 
     @classmethod

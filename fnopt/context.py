@@ -1,4 +1,4 @@
-"""What a pass is, and what it is told."""
+"""The protocol of a pass, and the context that it runs in."""
 
 from __future__ import annotations
 
@@ -95,5 +95,5 @@ class Pass(Protocol):
 
 
 def names(given: str | Iterable[str]) -> list[str]:
-    """A lone string is one name, not a sequence of letters."""
+    """Return the names as a list. A single string is one name, not a sequence of letters."""
     return [given] if isinstance(given, str) else list(given)

@@ -87,12 +87,12 @@ class MetricsWarning(UserWarning):
 
 
 def listing(names: Iterable[object]) -> str:
-    """Names for a message: quoted, so that odd characters show, and cut short where there are many."""
+    """Join names for a message. They are quoted, so that odd characters show, and a long list is cut short."""
     quoted = [repr(name) for name in names]
     hidden = len(quoted) - _MOST_NAMES_LISTED
     return (", ".join(quoted[:_MOST_NAMES_LISTED]) or "none") + (f" and {hidden} more" if hidden > 0 else "")
 
 
 def summary(error: BaseException) -> str:
-    """An exception on one line, with its type unless it is one of ours."""
+    """Describe an exception on one line, with its type unless it is an fnopt.Error."""
     return " ".join((str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}").split())

@@ -41,7 +41,7 @@ def export_metrics(
     before = Totals.of_this_process()
     with contextlib.ExitStack() as cleanup:
         if port is not None:
-            with _forgiving(f"served on port {port}"):
+            with _warning_on_failure(f"served on port {port}"):
                 server, _ = prometheus.start_http_server(port, address)
                 cleanup.callback(_stop, server)
         try:
@@ -49,10 +49,10 @@ def export_metrics(
         finally:
             counted = Totals.of_this_process().add(before, -1)
             if file is not None:
-                with _forgiving(f"written to {file}"):
+                with _warning_on_failure(f"written to {file}"):
                     _add_to_file(counted, file)
             if push_gateway is not None:
-                with _forgiving("pushed"):
+                with _warning_on_failure("pushed"):
                     _push(counted, push_gateway)
 
 
@@ -72,7 +72,7 @@ def _add_to_file(counted: Totals, path: str | os.PathLike[str]) -> None:
 
 
 def _push(counted: Totals, url: str) -> None:
-    """A push replaces the one before, so the totals are kept in a file. After a failure, the next push catches up.
+    """Add the counts to the totals in a local file, and push those, since each push replaces the one before.
 
     Each such file has a group of its own at the gateway: there is one for each host, user and state folder.
     """
@@ -92,7 +92,7 @@ def _push(counted: Totals, url: str) -> None:
     with locked(path) as file:
         file.totals.add(counted)
         file.save()
-        if shared.exists() and _take_over(shared, file):
+        if shared.exists() and _move_totals(shared, file):
             has_left_shared_group.unlink(missing_ok=True)
         totals: Any = file.totals
         prometheus.push_to_gateway(gateway, _JOB, totals, group, **options)
@@ -101,13 +101,13 @@ def _push(counted: Totals, url: str) -> None:
             has_left_shared_group.touch()
 
 
-def _take_over(path: Path, heir: TotalsFile) -> bool:
-    """Move the totals in `path`, if it has any. It stays, empty, so that other hosts learn to delete their groups."""
+def _move_totals(path: Path, target: TotalsFile) -> bool:
+    """Move any totals in `path` to `target`. The empty file stays, and tells other hosts to delete their groups."""
     with locked(path) as file:
         if not file.totals:
             return False
-        heir.totals = file.totals.add(heir.totals)
-        heir.save()
+        target.totals = file.totals.add(target.totals)
+        target.save()
         file.totals = Totals()
         file.save()
     return True
@@ -118,7 +118,7 @@ def _digest(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _forgiving(failed_to_be: str) -> Iterator[None]:
+def _warning_on_failure(failed_to_be: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -15,7 +15,7 @@ Event: TypeAlias = tuple[str, float, tuple[str, ...]]
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 _MOST_SERIES = 500
-"""For each metric. Plugins choose the names of rules and operators, and might put a node's name in them."""
+"""The limit for each metric. Plugins choose the names of rules and operators, and might make very many."""
 
 _journal: ContextVar[list[Event] | None] = ContextVar("journal", default=None)
 ALL: dict[str, Metric] = {}
@@ -115,7 +115,7 @@ def start_pass(name: str) -> None:
 
 @contextlib.contextmanager
 def journaled() -> Iterator[list[Event]]:
-    """What is measured meanwhile goes into a list and not into the metrics, for a worker to send to its caller."""
+    """Collect the block's measurements in a list instead of the metrics, for a worker to send to its caller."""
     events: list[Event] = []
     token = _journal.set(events)
     try:

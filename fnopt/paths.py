@@ -1,4 +1,4 @@
-"""What a path says before it becomes a `pathlib.Path`, which drops a final slash."""
+"""Checks on the spelling of a path, which `pathlib.Path` loses when it drops a final slash."""
 
 from __future__ import annotations
 
@@ -6,5 +6,5 @@ import os
 
 
 def names_a_folder(path: str | os.PathLike[str]) -> bool:
-    """Whether it is spelled as only a folder can be, as `new/` and `new/.` are. The folder need not exist."""
+    """Return True if the path is spelled as only a folder can be, like `new/`. The folder need not exist."""
     return os.path.basename(path) in ("", ".", "..")

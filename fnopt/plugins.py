@@ -22,7 +22,7 @@ SKIP_EXTENSIONS = "FNOPT_SKIP_EXTENSIONS"
 
 
 def installed(group: str) -> list[EntryPoint]:
-    """By name. Nothing is imported."""
+    """Return a group's entry points, sorted by name, without importing them."""
     return _scan(group, tuple(sys.path))
 
 
@@ -54,7 +54,7 @@ def load_pass(entry_point: EntryPoint) -> Pass:
 
 
 def require_pass(candidate: Pass, origin: str) -> Pass:
-    """Check at once what would otherwise fail in the middle of a job."""
+    """Raise PluginError unless `candidate` is a pass, so that it does not fail in the middle of a job."""
     if isinstance(candidate, type):
         raise PluginError(f"{origin} is the class {candidate.__name__}: give an instance of it")
     name = getattr(candidate, "name", None)
@@ -67,14 +67,14 @@ def require_pass(candidate: Pass, origin: str) -> Pass:
 
 
 def extensions() -> list[EntryPoint]:
-    """Those that are installed, and not switched off."""
+    """Return the extensions that are installed and not switched off."""
     skipped = os.environ.get(SKIP_EXTENSIONS, "").replace(",", " ").split()
     return [] if "all" in skipped else [each for each in installed(EXTENSION_GROUP) if each.name not in skipped]
 
 
 @functools.cache
 def offers(extension: EntryPoint, hook: str) -> list[Any]:
-    """What an extension returns from a hook that gives a list."""
+    """Call an extension's hook that returns a list, and return the items."""
     with blaming(extension):
         results = getattr(hooks_of(extension), hook)()
         if not all(isinstance(result, Iterable) for result in results):
@@ -101,7 +101,7 @@ def hooks_of(entry_point: EntryPoint) -> pluggy.HookRelay:
 
 @contextlib.contextmanager
 def blaming(entry_point: EntryPoint) -> Iterator[None]:
-    """Whatever goes wrong in a plugin's code, the error names its package and the way out."""
+    """Turn any failure of a plugin's code into a PluginError that names its package and a remedy."""
     try:
         yield
     except (Exception, SystemExit) as error:

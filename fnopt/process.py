@@ -1,4 +1,4 @@
-"""What only a program that has the process to itself may do, and a library must not."""
+"""Process-wide settings for the command and its workers. Calls of the library never change these."""
 
 from __future__ import annotations
 
@@ -29,28 +29,28 @@ class _DeferringFinder:
 
 
 class _Terminated(BaseException):
-    """No SystemExit, which from inside a pass counts as that pass's failure."""
+    """Raised on SIGTERM. It is not a SystemExit, which inside a pass would count as that pass's failure."""
 
 
 def own_the_process() -> None:
     sys.meta_path.insert(0, _DeferringFinder())
     gc.set_threshold(2_000_000)  # imports and graphs make many objects, and little garbage
-    atexit.register(_spare_the_last_collection)
+    atexit.register(_skip_the_last_collection)
 
 
 def expect_finalizers() -> None:
-    """A plugin may have a file to close at exit, or bindings that complain of each object that is left."""
-    atexit.unregister(_spare_the_last_collection)
+    """Keep the garbage collection at exit, which a plugin may need to close its files or free native objects."""
+    atexit.unregister(_skip_the_last_collection)
 
 
-def _spare_the_last_collection() -> None:
-    """It would walk a graph that the system is about to take back anyway."""
+def _skip_the_last_collection() -> None:
+    """Skip the garbage collection at exit, which would walk a large graph just before the process ends."""
     gc.freeze()
 
 
 @contextlib.contextmanager
 def unwinding_on_termination() -> Iterator[None]:
-    """So that half-written files are removed."""
+    """Turn SIGTERM into an exception, so that half-written files are removed."""
 
     def unwind(*_: object) -> None:
         raise _Terminated

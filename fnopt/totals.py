@@ -42,7 +42,7 @@ class Totals:
         return bool(self._values)
 
     def add(self, other: Totals, sign: int = 1) -> Totals:
-        """A gauge is not added up: it keeps the later value that was set."""
+        """Add `other` to these totals, or subtract it if `sign` is -1. A gauge keeps the later value that was set."""
         families = _own_families()
         for key, value in other._values.items():
             own = self._values.get(key, 0)
@@ -58,10 +58,10 @@ class Totals:
 
 
 class TotalsFile:
-    """Use `locked` to get one."""
+    """A metrics file that has been read, and can be written back. Use `locked` to get one."""
 
     def __init__(self, path: Path) -> None:
-        """Raises ValueError if the file holds something else than metrics."""
+        """Read the file, and raise ValueError if it holds something other than metrics."""
         self._path = path
         try:
             text = path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n") if path.exists() else ""
@@ -88,7 +88,7 @@ class TotalsFile:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[TotalsFile]:
-    """The file, which need not exist yet. No other run can change it during the block."""
+    """Lock a metrics file against other runs, and yield it. It need not exist yet."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"the folder {path.parent} does not exist")
     path = path.resolve()  # other programs read and write what a link points to
@@ -97,12 +97,12 @@ def locked(path: Path) -> Iterator[TotalsFile]:
 
 
 def _own_families() -> dict[str, prometheus.Metric]:
-    """Each of fnopt's families, new and without samples, under the name of each sample that it can have."""
+    """Return an empty copy of each of fnopt's metric families, under the name of each sample that it can have."""
     families = (family for metric in metrics.ALL.values() for family in metric.collector.describe())
     return {family.name + suffix: family for family in families for suffix in _SAMPLE_SUFFIXES[family.type]}
 
 
 def _name_in(line: str) -> str:
-    """The name of the sample or the family that a line is about. A comment has none."""
+    """Return the name of the sample or family that a line is about, or "" for a comment."""
     match = _NAME_IN_LINE.match(line)
     return match[1] if match else ""

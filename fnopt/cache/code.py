@@ -19,16 +19,16 @@ from dataclasses import dataclass
 
 import xxhash
 
+from fnopt.cache.file_watch import FileWatch
 from fnopt.cache.imports import imported_by
 from fnopt.cache.libraries import LIBRARIES, installations_of
-from fnopt.cache.loaded import FileWatch
 from fnopt.errors import summary
 
 _CODE_SUFFIXES = (".py", ".so", ".pyd", ".dylib", ".dll")
 
 
 class UnknownIdentityError(Exception):
-    """Nothing that rests on this may be cached. The message is the reason that the report gives."""
+    """Something that a key must cover cannot be identified, so the job is not cached. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _identify(name: str, locations: tuple[str, ...], *, must_read: bool) -> _Pac
 
 
 def _top_level(modules: Iterable[str]) -> frozenset[str]:
-    """The standard library is left out, as Python's version stands for it."""
+    """Return the modules' top-level packages, except the standard library, which Python's version identifies."""
     return frozenset(name.partition(".")[0] for name in modules) - sys.stdlib_module_names
 
 

@@ -39,7 +39,7 @@ class Content:
 
     @staticmethod
     def of(model: ModelLike) -> Content | None:
-        """None if it cannot be read, which loading will then explain."""
+        """Return the model's content, or None if it cannot be read. Loading it will then report the cause."""
         if isinstance(model, str | os.PathLike):
             try:
                 return Content(os.fspath(model))
@@ -52,7 +52,7 @@ class Content:
         return Content(serialize(model)) if hasattr(model, "SerializeToString") else _InMemory(load(model))  # type: ignore[arg-type]
 
     def digest(self) -> str:
-        """Raises ModelError if a file changes while it is read."""
+        """Hash the model and its data files. Raise ModelError if one changes while it is read."""
         if isinstance(self._model, bytes):
             return xxhash.xxh3_128_hexdigest(self._model)
         return " ".join(file.digest().hex() for file in self.files)
@@ -64,12 +64,12 @@ class Content:
         return load(self._model)
 
     def is_what_was_loaded(self) -> bool:
-        """Whether the digest covers every file that was read. Raises ModelError if one has changed since."""
+        """Return True if the digest covers every file that was read. Raise ModelError if one has changed since."""
         require_unchanged(self.files)
         return not self.file or all(_identity(file) in self._places for file in self.loaded.files)
 
     def reference(self, data: Data) -> list[int] | None:
-        """Numbers by which a later job on equal content finds `data`, if it is a part of this model."""
+        """Return the position of `data` in this model, for `resolve` in a later job, or None if it is elsewhere."""
         if isinstance(data, Stored) and (place := self._places.get(_identity(data.source))) is not None:
             return [place, data.offset, data.length, data.field]
         return None

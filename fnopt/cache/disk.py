@@ -23,8 +23,8 @@ _LEFTOVER = re.compile(r"[0-9a-f]{32}\.(failure|\w+\.draft)")
 _LOCK = re.compile(r"[0-9a-f]{32}\.lock")
 _ABANDONED_SECONDS = 600
 _BLOCK = 4096
-_EVICTED_AHEAD = 20
-"""An eviction must list the folder. It takes one entry in this many more than it must, so that few stores do."""
+_EXTRA_EVICTION = 20
+"""Evict an extra one in this many entries, so that scans of the folder are rare."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Usage:
 
 
 class DiskCache(Cache):
-    """A hit sets its file's time, and a store adds to a running total, so neither slows as the entries grow many."""
+    """A cache in a folder. It keeps a running total of its size, so that it stays fast with many entries."""
 
     capacity: int
 
@@ -45,7 +45,7 @@ class DiskCache(Cache):
 
     @property
     def folder(self) -> Path:
-        """The default is looked up late, as the cache may have been sent to a worker on another machine."""
+        """The cache's folder. The default is looked up on each use, as a worker may be on another machine."""
         return self._folder or default_folder()
 
     @property
@@ -71,12 +71,12 @@ class DiskCache(Cache):
         try:
             draft.touch(0o600, exist_ok=False)
             write(draft)
-            if (size := _footprint(draft)) > self.capacity:  # making room would empty the cache, and still not do
+            if (size := _disk_size(draft)) > self.capacity:  # making room would empty the cache, and still not do
                 raise OSError(f"an entry of {size:,} bytes is over its size of {self.capacity:,}")
             _mark_as_used(draft)
-            with self._accounting():
+            with self._locking_the_total():
                 # The total goes up first. After a kill it is then too high, which the next eviction mends.
-                total = self._set_total(self._total() + _footprint(draft) - _footprint(path))
+                total = self._set_total(self._total() + _disk_size(draft) - _disk_size(path))
                 draft.replace(path)
                 if total > self.capacity:
                     metrics.CACHE_EVICTIONS.add(self._evict(self.capacity, ahead=True).entries)
@@ -86,8 +86,8 @@ class DiskCache(Cache):
 
     def delete(self, key: str) -> None:
         if (path := self._path(key)).exists():
-            with self._accounting():
-                total = self._total() - _footprint(path)
+            with self._locking_the_total():
+                total = self._total() - _disk_size(path)
                 path.unlink(missing_ok=True)
                 self._set_total(total)
 
@@ -96,10 +96,10 @@ class DiskCache(Cache):
         return Usage(len(sizes), sum(sizes))
 
     def prune(self, capacity: int | None = None) -> Usage:
-        """Remove what killed processes left, and the oldest entries down to `capacity`. Returns what went."""
+        """Remove what killed processes left, and the oldest entries down to `capacity`. Return what was removed."""
         if not self.folder.is_dir():
             return Usage(0, 0)
-        with self._accounting():
+        with self._locking_the_total():
             self._remove_leftovers()
             for path in self.work_folder.iterdir():
                 if _LOCK.fullmatch(path.name):
@@ -113,7 +113,7 @@ class DiskCache(Cache):
         return self.folder / name
 
     @contextlib.contextmanager
-    def _accounting(self) -> Iterator[None]:
+    def _locking_the_total(self) -> Iterator[None]:
         with locked(make_private_folder(self.work_folder) / "total.lock", keep_file=True):
             yield
 
@@ -130,7 +130,7 @@ class DiskCache(Cache):
         return total
 
     def _entries(self) -> list[tuple[int, int, str]]:
-        """The time of last use, the size and the path of each."""
+        """Return each entry's time of last use, size and path."""
         found = []
         with contextlib.suppress(FileNotFoundError), os.scandir(self.folder) as listing:
             for entry in listing:
@@ -142,7 +142,7 @@ class DiskCache(Cache):
     def _evict(self, capacity: int, *, ahead: bool) -> Usage:
         entries = sorted(self._entries())
         total = before = sum(size for _, size, _ in entries)
-        extra, count = len(entries) // _EVICTED_AHEAD if ahead and total > capacity else 0, 0
+        extra, count = len(entries) // _EXTRA_EVICTION if ahead and total > capacity else 0, 0
         for _, size, path in entries:
             if total <= capacity and ((extra := extra - 1) < 0 or path == entries[-1][2]):  # the newest has just come
                 break
@@ -164,7 +164,7 @@ def configured_capacity() -> int:
 
 
 def parse_size(text: str, origin: str) -> int:
-    """A unit with an i counts in 1024s, and one without in 1000s."""
+    """Parse a size such as 500MB or 20GiB into bytes. `origin` names the setting in an error."""
     if not (match := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?", text.strip().lower())):
         raise UsageError(f"{origin} is {text!r}, which is no size: write it as in 500MB or 20GiB")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
@@ -175,7 +175,7 @@ def _mark_as_used(path: Path) -> None:
     os.utime(path, ns=(now, now))
 
 
-def _footprint(path: Path) -> int:
+def _disk_size(path: Path) -> int:
     try:
         return _in_blocks(path.stat().st_size)
     except FileNotFoundError:

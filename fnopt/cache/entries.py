@@ -26,7 +26,7 @@ class DamagedError(Exception):
 
 @dataclass(frozen=True)
 class Draft:
-    """An entry to be."""
+    """A cache entry that is not written yet."""
 
     facts: dict[str, Any]
     pieces: Sequence[bytes | Payload] = ()
@@ -45,7 +45,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Entry:
-    """One that was found whole. It stays readable if it is evicted."""
+    """A cache entry that has passed its checksum. It stays readable if it is evicted."""
 
     facts: dict[str, Any]
     body: Source
@@ -54,7 +54,7 @@ class Entry:
 
     @classmethod
     def read(cls, key: str, path: Path, *, is_new: bool = False) -> Entry | None:
-        """None if it is of another version. One that `is_new` was hashed a moment ago, as it was written."""
+        """Read an entry, or return None for another format version. `is_new` skips the checksum of one just written."""
         held = HeldFile(path)
         end = held.size - _FOOTER.size
         if end < 0:

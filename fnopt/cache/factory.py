@@ -14,7 +14,7 @@ CacheFactory: TypeAlias = Callable[[], Cache]
 
 
 def default_cache() -> Cache:
-    """The one that FNOPT_CACHE_DIR names: a folder, or a URL that an extension has a cache for."""
+    """Return the cache that FNOPT_CACHE_DIR names: a folder, or a URL that an extension handles."""
     place, scheme = configured_place()
     if not scheme:
         return DiskCache(place)
@@ -33,12 +33,12 @@ _factory: CacheFactory = default_cache
 
 
 def get_cache_factory() -> CacheFactory:
-    """The function that each job calls, with no arguments, for its cache."""
+    """Return the function that each job calls, with no arguments, to get its cache."""
     return _factory
 
 
 def set_cache_factory(factory: CacheFactory | None) -> None:
-    """For the jobs that start from now on, in any thread. None brings the default back."""
+    """Set the function that gives each later job its cache, in any thread. None restores the default."""
     global _factory
     if factory is not None and not callable(factory):
         raise UsageError(f"a cache factory is a function or a class, not {factory!r}")

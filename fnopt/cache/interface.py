@@ -1,4 +1,4 @@
-"""What a cache must do. Keys, checksums, locks, warnings and metrics are not its business."""
+"""The interface of a cache. fnopt itself handles keys, checksums, locks, warnings and metrics."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ class Cache(ABC):
 
     @abstractmethod
     def get(self, key: str) -> Path | None:
-        """A local file with the entry. It may be deleted or replaced at any time, but never edited."""
+        """Return a local file with the entry, or None. The file may be deleted or replaced, but never edited."""
 
     @abstractmethod
     def put(self, key: str, write: Callable[[Path], None]) -> None:
-        """Have `write` fill an empty file of your making, and then publish that in one step, unless `write` raises."""
+        """Create an empty file, call `write` to fill it, and publish it in one step unless `write` raises."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
@@ -31,12 +31,12 @@ class Cache(ABC):
 
     @property
     def work_folder(self) -> Path:
-        """For locks and scratch files. Processes that share it never compile one key at once."""
+        """The folder for locks and scratch files. Processes that share it never compile one key at once."""
         return default_folder() / WORK_FOLDER
 
 
 def configured_place() -> tuple[str, str | None]:
-    """FNOPT_CACHE_DIR, and its scheme if it is a URL."""
+    """Return FNOPT_CACHE_DIR, and its scheme if it is a URL."""
     place = os.environ.get("FNOPT_CACHE_DIR", "")
     url = re.match(r"([A-Za-z][\w+.-]+)://", place)
     return place, url[1] if url else None
@@ -52,7 +52,7 @@ def default_folder() -> Path:
 
 
 def make_private_folder(work_folder: Path) -> Path:
-    """The cache's own folder, which holds it, is made private too if it is new."""
+    """Create the work folder, and its parent if that is new, so that only this user can read them."""
     if not work_folder.is_dir():
         work_folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         work_folder.mkdir(0o700, exist_ok=True)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnopt import plugins
 from fnopt.cache.code import UnknownIdentityError, code_digest
 from fnopt.cache.content import Content
-from fnopt.cache.holdings import Holdings
-from fnopt.cache.keys import cpu, key_of, key_of_part, own_key
+from fnopt.cache.hashing import cpu, key_of, key_of_part, own_key
+from fnopt.cache.held_code import HeldCode
 from fnopt.context import PassContext
 from fnopt.runtime.host import HostKernel
 from fnopt.runtime.host_plugins import host_kernels_of
@@ -37,14 +37,14 @@ class JobKeys:
         """Why the verdict has no key, once `verdict` has returned None."""
         entry_points = [*plugins.extensions(), *(stage.entry_point for stage in stages if stage.entry_point)]
         pass_keys = [(stage.name, stage.lossy, own_key(stage.held)) for stage in stages]
-        holdings = [Holdings(stage.held) for stage in stages]
+        held = [HeldCode(stage.held) for stage in stages]
         self._modules = (
-            {each.module for each in entry_points}.union(*(each.modules for each in holdings)),
-            set[str]().union(*(each.data_modules for each in holdings)),
+            {each.module for each in entry_points}.union(*(each.modules for each in held)),
+            set[str]().union(*(each.data_modules for each in held)),
         )
         self._code_digest = code_digest(*self._modules)
         self._settings = key_of(
-            (pass_keys, [each.identity() for each in holdings]),
+            (pass_keys, [each.identity() for each in held]),
             [(each.name, each.value) for each in entry_points],
             key_of_part("the keywords", keywords),
             key_of_part("the options", sorted(context.options.items())),
@@ -59,7 +59,7 @@ class JobKeys:
         return key_of("graph", content.digest(), self._settings)
 
     def verdict(self, graph: str, checksum: str) -> str | None:
-        """A pass need not give the same graph each time, so a verdict is about the one with this checksum."""
+        """Return the key of a verdict. It covers the result's checksum, as a pass may not give one graph each time."""
         return self._checks and key_of("verdict", graph, checksum, self._checks)
 
     def executable(self, graph: str) -> str | None:
@@ -67,7 +67,7 @@ class JobKeys:
         return key_of("executable", graph, self._checks, cpu()) if is_known else None
 
     def sessions(self, graph: str, checksum: str) -> str:
-        """The part that all the sessions of one graph share. The graph's key has the devices and the JIT level."""
+        """Return the prefix of the keys of a graph's sessions. `graph` already covers the devices and JIT level."""
         return key_of("sessions", graph, checksum, cpu())
 
     def require_current(self) -> None:
@@ -87,7 +87,7 @@ class JobKeys:
             return None
 
     def _kernels(self, kernels: Iterable[HostKernel]) -> list[object]:
-        """An extension's kernels are made by its code alone. The caller's may hold anything, and need a key."""
+        """Identify host kernels. An extension's are covered by its code, and the caller's need a `cache_key`."""
         installed = {id(kernel) for each in plugins.extensions() for kernel in host_kernels_of(each)}
         return [
             (kernel.domain, kernel.op_type, kernel.cache_key())
@@ -98,5 +98,5 @@ class JobKeys:
 
 
 def _code(kernel: HostKernel) -> tuple[object, str]:
-    holdings = Holdings(kernel)
-    return holdings.identity(), code_digest(holdings.modules, holdings.data_modules)
+    held = HeldCode(kernel)
+    return held.identity(), code_digest(held.modules, held.data_modules)

@@ -13,12 +13,12 @@ from fnopt import errors
 from fnopt.outcome import Verification
 
 _SHARED_FAILURES = (errors.PassError, errors.UsageError, errors.VerificationError)
-"""Those that follow from the key. Others, such as an unreadable source, are the holder's own."""
+"""The failures that any job with the same key would have, unlike an unreadable source."""
 
 
 @contextlib.contextmanager
 def locked(path: Path, *, wait: bool = True, keep_file: bool = False) -> Iterator[None]:
-    """Without `keep_file`, two may on rare occasions hold it at once, so it can only spare work."""
+    """Hold a file lock. Without `keep_file`, two holders are rare but possible, so use it only to save work."""
     import filelock  # a hit needs no lock
 
     with filelock.FileLock(path, mode=0o600).acquire(poll_interval=0.005, blocking=wait):
@@ -31,7 +31,7 @@ def locked(path: Path, *, wait: bool = True, keep_file: bool = False) -> Iterato
 
 
 class KeyLock:
-    """A wait for the right to make one entry. A holder that fails leaves a note for those who were waiting."""
+    """The lock for making one entry. A holder that fails leaves its error in a file for the jobs that wait."""
 
     def __init__(self, folder: Path, key: str) -> None:
         self.lock = locked(folder / f"{key}.lock")
@@ -39,7 +39,7 @@ class KeyLock:
         self._note_before = self._read_note()
 
     def raise_awaited_failure(self) -> None:
-        """A note that was there before the wait is about an earlier call, and this one tries again."""
+        """Raise the error of a holder that failed during this wait. An older error is ignored, so the job retries."""
         if (note := self._read_note()) and note != self._note_before:
             _, kind, message, verification = note
             error = getattr(errors, kind)

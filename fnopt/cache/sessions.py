@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import xxhash
 
 from fnopt.cache.entries import Draft, Entry
-from fnopt.cache.keys import key_of
+from fnopt.cache.hashing import key_of
 from fnopt.cache.store import Store
 from fnopt.errors import summary
 from fnopt.model.sources import SourceFile, Stored
@@ -29,12 +29,12 @@ class CachedSessions(Sessions):
         super().__init__(devices, jit_level)
         self._store, self._count = store, 0
         self.prefix: str | None = None
-        """Names the graph that the fragments are of. Without it, nothing is cached."""
+        """The part of each key that identifies the graph. While it is None, nothing is cached."""
         self.latest_key: str | None = None
-        """The entry that the latest session came from."""
+        """The key of the entry that the latest session came from."""
 
     def find(self, key: str) -> Session | None:
-        """The session of a whole model."""
+        """Return the cached session of a whole model, or None."""
         return self._reopened(self._store.find("session", key), is_alone=True)
 
     def open(self, fragment: Fragment, *, is_alone: bool) -> Session:

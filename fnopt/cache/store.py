@@ -24,11 +24,11 @@ class Store:
     def __init__(self, cache: Cache, notes: list[str]) -> None:
         self._cache, self._notes, self._has_warned = cache, notes, False
         self.sources: Sequence[SourceFile] = ()
-        """The model's files. A failure after one of them has changed is not the cache's, and is not forgiven."""
+        """The model's files. If one of them has changed, a failure is raised and not put down to the cache."""
 
     @classmethod
     def of(cls, choice: bool | Cache, notes: list[str]) -> Store | None:
-        """From the keyword `cache`. Each reason to go without the cache, now or later, is added to `notes`."""
+        """Return the store for the keyword `cache`, or None. Each reason to go without it is added to `notes`."""
         if not choice and not isinstance(choice, Cache):
             notes.append("the cache is turned off")
             return None
@@ -55,25 +55,25 @@ class Store:
         return _counted(kind, self.peek(key))
 
     def find_or_make(self, kind: str, key: str, make: Callable[[], Draft | None]) -> Entry | None:
-        """Of all who ask at once, one calls `make`. The result is None if the cache did not take what that gave."""
+        """Return the entry, or None if it cannot be stored. Of the jobs that miss at once, only one calls `make`."""
         if entry := self.peek(key):
             return _counted(kind, entry)
         with contextlib.ExitStack() as held:
-            turn = None
-            with self.forgiving():
-                turn = KeyLock(make_private_folder(self._cache.work_folder), key)
-                held.enter_context(turn.lock)
+            key_lock = None
+            with self.tolerating_failure():
+                key_lock = KeyLock(make_private_folder(self._cache.work_folder), key)
+                held.enter_context(key_lock.lock)
             if entry := self.find(kind, key):
                 return entry
-            if turn:
-                turn.raise_awaited_failure()
-                held.enter_context(turn.sharing_failure())
+            if key_lock:
+                key_lock.raise_awaited_failure()
+                held.enter_context(key_lock.sharing_failure())
             draft = make()
             return self.put(key, draft) if draft else None
 
     def peek(self, key: str) -> Entry | None:
-        """A lookup that is not counted."""
-        with self.forgiving():
+        """Look an entry up without counting a hit or a miss."""
+        with self.tolerating_failure():
             path = self._cache.get(key)
             try:
                 return Entry.read(key, path) if path else None
@@ -85,7 +85,7 @@ class Store:
         return None
 
     def put(self, key: str, draft: Draft) -> Entry | None:
-        """Returns the entry as it was written, even if it is evicted at once."""
+        """Store an entry, and return it as it was written, even if it is evicted at once."""
         written: list[Entry | None] = [None]
 
         def write(path: Path) -> None:
@@ -93,7 +93,7 @@ class Store:
             if _CAN_RENAME_OPEN_FILES:
                 written[0] = Entry.read(key, path, is_new=True)
 
-        with self.forgiving():
+        with self.tolerating_failure():
             if self._cache.capacity is not None and draft.body_size > self._cache.capacity:
                 raise OSError(f"an entry of {draft.body_size:,} bytes is over its size of {self._cache.capacity:,}")
             self._cache.put(key, write)
@@ -104,14 +104,14 @@ class Store:
         return entry
 
     def delete(self, key: str) -> None:
-        with self.forgiving():
+        with self.tolerating_failure():
             self._cache.delete(key)
 
     @contextlib.contextmanager
     def scratch(self, key: str) -> Iterator[Path | None]:
-        """An empty folder, on the cache's disk."""
+        """Yield an empty temporary folder on the cache's disk, or None if there can be none."""
         folder = None
-        with self.forgiving():
+        with self.tolerating_failure():
             folder = Path(tempfile.mkdtemp(".draft", f"{key}.", make_private_folder(self._cache.work_folder)))
         try:
             yield folder
@@ -120,7 +120,7 @@ class Store:
                 shutil.rmtree(folder, ignore_errors=True)
 
     @contextlib.contextmanager
-    def forgiving(self) -> Iterator[None]:
+    def tolerating_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -138,7 +138,7 @@ def _counted(kind: str, entry: Entry | None) -> Entry | None:
 
 
 def _report_failure(error: Exception) -> str:
-    """Count it, warn of it, and return the note for the report."""
+    """Count a failure of the cache, warn of it, and return the note for the report."""
     metrics.CACHE_ERRORS.add(1)
     # Without the file's name, a program that meets the same trouble with each model hears of it once.
     cause = error.strerror if isinstance(error, OSError) and error.strerror else summary(error)

@@ -26,7 +26,7 @@ def optimize_all(
     shows_bar: bool,
     **keywords: Any,
 ) -> list[fnopt.BatchItem]:
-    """A line for each model and a summary go to `lines`. Failures go to standard error."""
+    """Run a batch. A line for each model and a summary go to `lines`, and failures to standard error."""
     if folder is None or (folder.lower().endswith(".onnx") and not os.path.isdir(folder)):
         raise fnopt.UsageError("for several models, give -o FOLDER; for one, write: fnopt optimize SOURCE -o TARGET")
     start = time.perf_counter()

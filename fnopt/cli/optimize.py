@@ -124,7 +124,7 @@ def command(
 
 
 def _target_path(source: Path, given: str | None) -> Path:
-    """Checked before the work is done, rather than after. Only a folder that is spelled as one may be new."""
+    """Return the file to write, and check it before any work. A new folder must be spelled with a final slash."""
     if given is None:
         return source.parent / f"{source.stem}.opt.onnx"
     target = Path(given)

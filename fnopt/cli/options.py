@@ -17,9 +17,9 @@ from fnopt.text import printable
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 PATH = click.Path(readable=False, path_type=Path)
-"""Unchecked, so that what is wrong with a file is said in one way everywhere."""
+"""A path that click does not check, so that fnopt's own errors describe every bad file alike."""
 SPELLED_PATH = click.Path(readable=False)
-"""A string, which keeps its final slash."""
+"""A path as a string, which keeps its final slash."""
 
 
 class _FileToWrite(click.Path):
@@ -138,7 +138,7 @@ printing = _all_of(json_switch, click.option("-q", "--quiet", is_flag=True, help
 
 
 def metrics_export(keywords: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
-    """Takes the options of `exporting_metrics` out of `keywords`."""
+    """Remove the options of `exporting_metrics` from `keywords`, and return the export that they ask for."""
     endpoint, file, gateway = (keywords.pop(name) for name in ("metrics_port", "metrics_file", "push_gateway"))
     if not (endpoint or file or gateway):
         return contextlib.nullcontext()

@@ -1,4 +1,4 @@
-"""The spellings of shapes, sizes and options that people type."""
+"""Parsing the shapes, sizes and options that people type."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Shape = list[int | str | None]
 
 
 def parse_shapes(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> dict[str, Shape]:
-    """`x:1,3,224,224`, `x=1x3x224x224`, `input:0:[1,3]`, several of those in one word, or a shape with no name."""
+    """Parse `x:1,3,224,224`, `x=1x3x224x224`, `input:0:[1,3]`, several of those, or a shape with no name."""
     shapes: dict[str, Shape] = {}
     for text in map(str.strip, texts):
         found = [("", text)] if re.fullmatch(_BARE_SHAPE, text) else _named_shapes(text)
@@ -38,7 +38,7 @@ def is_named_shape(text: str) -> bool:
 
 
 def parse_sizes(context: click.Context, option: click.Parameter, texts: Iterable[str]) -> dict[str, int]:
-    """`batch=1` or `batch:1`, alone or with commas between."""
+    """Parse `batch=1` or `batch:1`, alone or with commas between."""
     sizes = {}
     for text in texts:
         for entry in re.split(r"(?<=\d)[,;]\s*(?=[^,;]*[:=])", text.strip()):
@@ -49,7 +49,7 @@ def parse_sizes(context: click.Context, option: click.Parameter, texts: Iterable
 
 
 def parse_options(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> dict[str, Any]:
-    """A value that is JSON, such as `3`, `true` or `[1, 2]`, is taken as that, and any other as a string."""
+    """Parse `KEY=VALUE`. A value that is JSON, such as `3` or `[1, 2]`, is read as that, and any other as a string."""
     options = {}
     for text in texts:
         key, equals, value = text.partition("=")
@@ -63,12 +63,12 @@ def parse_options(_context: click.Context, _option: click.Parameter, texts: Iter
 
 
 def parse_names(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> list[str]:
-    """Names with commas between. A comma within a name is written `\\,`."""
+    """Parse names with commas between. A comma within a name is written `\\,`."""
     return [name.strip().replace("\\,", ",") for text in texts for name in re.split(r"(?<!\\),", text)]
 
 
 def parse_endpoint(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, Any]:
-    """`9400`, `0.0.0.0:9400` or `[::1]:9400`, as keywords."""
+    """Parse `9400`, `0.0.0.0:9400` or `[::1]:9400` into the keywords of `export_metrics`."""
     if text is None:
         return {}
     address, _, port = text.rpartition(":")

@@ -17,7 +17,7 @@ Row = Sequence[object]
 
 
 def summary(report: Report) -> Iterator[str]:
-    """The operators that changed most, the totals, and whatever the user should know."""
+    """Yield the summary's lines: the operators that changed most, the totals, the verdict and the notes."""
     before, after, saved = report.before.operators, report.after.operators, report.saved
     assert saved is not None
     changed = [op for op in before | after if before.get(op) != after.get(op)]
@@ -44,7 +44,7 @@ def summary(report: Report) -> Iterator[str]:
 
 
 def cache_notes(reasons: Iterable[str]) -> list[str]:
-    """A line for each different one."""
+    """Return a line for each distinct reason why a job was not cached."""
     return [printable(f"Not cached: {reason.rstrip('.')}.") for reason in dict.fromkeys(reasons)]
 
 

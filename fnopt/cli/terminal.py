@@ -39,7 +39,7 @@ def reporting_errors(*, as_json: bool) -> Iterator[TextIO]:
 
 
 def _escape_log_records() -> None:
-    """Libraries put a model's names into them."""
+    """Escape control characters in log records, as libraries put a model's names into them."""
     import logging
 
     class Escaping(logging.Formatter):
@@ -56,7 +56,7 @@ def echo_json(report: object) -> None:
 
 @contextlib.contextmanager
 def _output_diverted() -> Iterator[TextIO]:
-    """What a pass prints, from Python or from C, must not end up in a report or a model on standard output."""
+    """Send what Python or C code prints to standard error, so that it stays out of a report or a model."""
     sys.stdout.flush()
     with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as original:
         os.dup2(2, 1)

@@ -31,7 +31,7 @@ _LEAST_RUNS, _LEAST_SECONDS = 5, 0.5
 
 @dataclass
 class Trial:
-    """How one pass did. A figure that could not be had is None."""
+    """The figures of one pass. A figure that could not be measured is None."""
 
     pass_name: str
     verdict: Literal["original", "verified", "within_budget", "mismatch", "not_verifiable", "failed", "crashed"] = (
@@ -39,7 +39,7 @@ class Trial:
     )
     reason: str = ""
     seconds: float | None = None
-    """From file to file, without verification."""
+    """The time from reading the model to writing the result, without verification."""
     nodes: int | None = None
     bytes: int | None = None
     latency: float | None = None
@@ -63,7 +63,7 @@ def compare_passes(
     timeout: float | None = None,
     progress: Callable[[str], None] = lambda name: None,
 ) -> list[Trial]:
-    """The original as the pass `none`, and then each of `passes`, or else each that is installed.
+    """Return a trial of the original, named `none`, and one for each of `passes`, or of all installed passes.
 
     `options` are by pass. `timeout` limits each pass, in seconds. `progress` is told each name as its turn comes.
     """
@@ -73,8 +73,8 @@ def compare_passes(
     for stage in stages:
         if stage not in installed:
             plugins.find_pass(stage)
-    if strangers := [name for name in options or () if name not in stages]:
-        raise UsageError(f"there are options for {listing(strangers)}, and the passes are {listing(stages)}")
+    if unknown := [name for name in options or () if name not in stages]:
+        raise UsageError(f"there are options for {listing(unknown)}, and the passes are {listing(stages)}")
     given = Samples.of(feeds)
     Goals.parse(quality, ignore_padding)  # a wrong goal is the caller's error, and not each pass's
     budget = {"quality": quality or AUTO, "ignore_padding": ignore_padding} if given else {}
@@ -88,7 +88,7 @@ def compare_passes(
             progress(name)
             folder.mkdir()
             if name == plugins.NO_PASS:
-                trials[0] = _apart(judge, _timed, trials[0], original, feed)
+                trials[0] = _in_worker(judge, _timed, trials[0], original, feed)
             else:
                 target = folder / "model.onnx"
                 own = {
@@ -97,9 +97,9 @@ def compare_passes(
                     for key, value in (options or {}).get(stage, {}).items()
                 }
                 with Workers(1, seconds_per_task=timeout) as alone:
-                    trial = _apart(alone, _optimized, Trial(name), model, target, keywords | {"options": own})
+                    trial = _in_worker(alone, _optimized, Trial(name), model, target, keywords | {"options": own})
                 if trial.nodes is not None:
-                    trial = _apart(judge, _judged, trial, original, target, given, budget, feed)
+                    trial = _in_worker(judge, _judged, trial, original, target, given, budget, feed)
                 trials.append(trial)
             shutil.rmtree(folder)
     for trial in trials:
@@ -107,7 +107,7 @@ def compare_passes(
     return trials
 
 
-def _apart(workers: Workers, step: Callable[..., Trial], trial: Trial, *arguments: Any) -> Trial:
+def _in_worker(workers: Workers, step: Callable[..., Trial], trial: Trial, *arguments: Any) -> Trial:
     try:
         return workers.submit(step, trial, *arguments).result()
     except Error as error:

@@ -82,7 +82,7 @@ def _planned(
 
 
 def _through_the_cache(job: CachedOptimization, request: Request) -> CompiledExecutable:
-    """Every session has an entry. A model that is one session has a second, which leads there without planning."""
+    """Compile with cached sessions. A model that is one session gets a second entry, which skips the planning."""
     from fnopt.cache.sessions import CachedSessions
 
     start, context = time.perf_counter(), request.context()

@@ -1,4 +1,4 @@
-"""What is installed, and whether it works."""
+"""Listing the installed plugins, and checking that they load."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Plugin:
 
 
 def installed_plugins() -> list[Plugin]:
-    """The passes and then the extensions. Each is loaded to see if it works, unless it is switched off."""
+    """Return the passes and then the extensions. Each is loaded to see if it works, unless it is switched off."""
     chosen = [name.strip() for name in (global_registry().pass_name or default_pass_name()).split(",")]
     active = plugins.extensions()
     return [
@@ -42,13 +42,13 @@ def _examined(kind: Literal["pass", "extension"], entry_point: EntryPoint, activ
         if kind == "pass":
             plugins.load_pass(plugins.find_pass(entry_point.name))
         elif active:
-            plugin.provides = _provisions(entry_point)
+            plugin.provides = _provided_by(entry_point)
     except PluginError as error:
         plugin.error = str(error)
     return plugin
 
 
-def _provisions(extension: EntryPoint) -> list[str]:
+def _provided_by(extension: EntryPoint) -> list[str]:
     found = [f"kernel {kernel.domain or 'ai.onnx'}.{kernel.op_type}" for kernel in host_kernels_of(extension)]
     if plugins.offers(extension, "fnopt_rules"):
         from fnopt.rewrite.guards import rules_of  # needs onnx

@@ -18,7 +18,7 @@ from fnopt.edits.changes import Changes
 from fnopt.edits.prepare import prepare
 from fnopt.errors import Error, ModelError, PassError, PassSkippedWarning, UsageError, VerificationError, listing
 from fnopt.jobs.blame import Blame
-from fnopt.jobs.report import Census, Report, StageReport
+from fnopt.jobs.report import NodeCounts, Report, StageReport
 from fnopt.jobs.request import Request
 from fnopt.jobs.verify import Verifier, judge_by_budget
 from fnopt.model.load import Loaded
@@ -52,7 +52,7 @@ class Job:
         finally:
             self._pass_seconds = time.perf_counter() - start
         if not self._sequence.stages:
-            report.after = Census.of(model)
+            report.after = NodeCounts.of(model)
         report.pass_seconds = sum(stage.seconds for stage in report.stages)
         report.rule_hits = _plain_counts(context.rule_hits)
         report.notes += [*map(str, context.notes), *self._notes_on_the_budget()]
@@ -64,7 +64,7 @@ class Job:
     def go_on_without_the_pass(self, failure: Error) -> tuple[ir.Model, Report]:
         """Return the prepared model in place of the result of a pass that has failed, and warn of that."""
         model, report = self._start()
-        report.after, report.pass_seconds, report.pass_error = Census.of(model), self._pass_seconds, str(failure)
+        report.after, report.pass_seconds, report.pass_error = NodeCounts.of(model), self._pass_seconds, str(failure)
         report.verification = self.verify(model, report)
         stages = self._sequence.stages
         blamed = failure.verification.stage if isinstance(failure, VerificationError) else None
@@ -141,12 +141,12 @@ class Job:
         source = self._source
         with collection_paused():
             model = source.to_model()
-            census = Census.of(model)
+            counts = NodeCounts.of(model)
             if missing := missing_control_nodes(model, self._request.context()):
                 known = listing(node.name for node in model.graph if node.name)
                 raise UsageError(f"the model has no node {listing(missing)} to keep; its nodes are {known}")
             size = sum(file.size for file in source.files) if source.file else None
-            report = Report(source.label, size, self._request.registry.pass_name, census, census, [*self._control_rets])
+            report = Report(source.label, size, self._request.registry.pass_name, counts, counts, [*self._control_rets])
             return self._prepare(model, self._request.changes, report.notes), report
 
     def _prepared(self, changes: Changes) -> ir.Model:
@@ -169,7 +169,7 @@ def _record(result: StageResult, report: Report) -> None:
                 sound_skeleton(result.model)
         except ModelError as error:
             raise PassError(f"the pass {name!r} left a graph that is not well formed: {error}") from error
-    report.after, hits = Census.of(result.model), _plain_counts(result.rule_hits)
+    report.after, hits = NodeCounts.of(result.model), _plain_counts(result.rule_hits)
     report.stages.append(StageReport(name, result.seconds, before, report.after.nodes, hits))
     metrics.NODES_BEFORE.add(before, name)
     metrics.NODES_AFTER.add(report.after.nodes, name)

@@ -56,11 +56,11 @@ class Optimization:
     def __init__(self, model: ModelLike, request: Request, start: float, cache_notes: list[str]) -> None:
         self._model, self._request, self._start = model, request, start
         self.cache_notes = cache_notes
-        """The very list that the report gets, so that compiling can add to it."""
+        """The list that the report gets, so that compiling can still add to it."""
 
     @property
     def files(self) -> list[SourceFile]:
-        """Those of the source."""
+        """The files of the source model."""
         return self._loaded.files
 
     def result(self) -> Result:
@@ -114,7 +114,7 @@ class CachedOptimization(Optimization):
         store.sources = content.files
         self.store, self.keys, self.content, self.key = store, keys, content, keys.graph(content)
         self.checksum: str | None = None
-        """That of the graph's entry, once it has one and has passed."""
+        """The checksum of the graph's entry, once that is stored and verified."""
         self._fresh: tuple[ir.Model, Report] | None = None
         self._packed: Packed | None = None
 
@@ -125,7 +125,7 @@ class CachedOptimization(Optimization):
 
     @property
     def files(self) -> list[SourceFile]:
-        """Loading can find more data files than the key covers."""
+        """The files of the source model. Loading can find more data files than the key covers."""
         return self.content.files + (self._loaded.files if self._fresh else [])
 
     def _load(self) -> Loaded:
@@ -156,13 +156,13 @@ class CachedOptimization(Optimization):
             model, report = self._fresh = self._job.transform()
         if not self.may_store():
             return None
-        with self.store.forgiving(), collection_paused():
+        with self.store.tolerating_failure(), collection_paused():
             self._packed = pack(model)
             return graphs.draft_of(self._packed, self.content, report.to_entry())
         return None
 
     def _reading_from(self, stored: Packed, model: ir.Model) -> ir.Model:
-        """The weights that changed have been computed for the entry, and need not be again."""
+        """Make the model read its changed weights from the entry, so that they are not computed again."""
         from fnopt.model.packing import redirect_weights
 
         assert self._packed is not None
@@ -193,7 +193,7 @@ class CachedOptimization(Optimization):
         return made[0]
 
     def may_store(self) -> bool:
-        """Whether the key still covers all that the job has used. If not, the report is told why."""
+        """Return True if the key still covers all that the job has used. If not, tell the report why."""
         try:
             self.keys.require_current()
         except UnknownIdentityError as error:

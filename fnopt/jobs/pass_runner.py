@@ -1,4 +1,4 @@
-"""Running one pass alone, as its author wants to."""
+"""Running one pass alone, for its author's tests."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class PassRunner:
 
     @property
     def devices(self) -> tuple[str, ...]:
-        """What the pass is told. With none added, it is what `optimize` tells it by default."""
+        """The devices that the pass is told of. With none added, they are `optimize`'s default."""
         added = tuple(f"{kind}:{index}" for kind, count in self._counts.items() for index in range(count))
         return added or ("cpu",)
 
@@ -74,7 +74,7 @@ class PassRunner:
 
 
 def changes(source: ModelLike, result: ir.Model) -> list[str]:
-    """A unified diff, which is empty if nothing has changed."""
+    """Return a unified diff of the two models, which is empty if nothing has changed."""
     return list(unified_diff(model_lines(load(source).to_model()), model_lines(result)))
 
 

@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Census:
-    """A model in numbers, with its subgraphs and functions. Constant nodes count as weights, not as nodes."""
+class NodeCounts:
+    """The nodes of a model with its subgraphs and functions. Constant nodes count as weights, not as nodes."""
 
     nodes: int
     operators: dict[str, int]
     opset: int | None
 
     @classmethod
-    def of(cls, model: ir.Model) -> Census:
+    def of(cls, model: ir.Model) -> NodeCounts:
         from fnopt.model.walk import Contents  # a report from the cache needs no onnx
 
         counts = Counter(f"{n.domain}.{n.op_type}" if n.domain else n.op_type for n in Contents(model).nodes)
@@ -49,20 +49,20 @@ class Report:
     source_bytes: int | None
     """The size of the source's files, if it came from a file."""
     pass_name: str | None
-    before: Census
-    after: Census
+    before: NodeCounts
+    after: NodeCounts
     control_rets: list[str]
     control_rets_updated: bool = False
     """Whether the pass changed the list of control nodes."""
     rule_hits: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     verification: Verification | None = None
-    """None if it was turned off."""
+    """The verdict, or None if verification was turned off."""
     cached: bool = False
     """Whether the graph came from the cache, so that the pass did not run."""
     pass_seconds: float = 0
     seconds: float = 0
-    """The whole job, and then saving."""
+    """The time of the whole job, including saving."""
     pass_error: str | None = None
     """Why the model is not optimized, under `on_error="keep"`."""
     saved: Saved | None = None
@@ -74,13 +74,13 @@ class Report:
     """The rows that the pass has reported, such as one for each layer."""
 
     def to_dict(self) -> dict[str, Any]:
-        """In the types that JSON has."""
+        """Return the fields in the types that JSON has."""
         return dataclasses.asdict(
             self, dict_factory=lambda pairs: {key: _plain(value) for key, value in pairs if key != "feed"}
         )
 
     def to_entry(self) -> dict[str, Any]:
-        """What holds for any later job too. A cache may be shared, so it gets no path."""
+        """Return the report for a cache entry, without this job's times, and without paths as a cache may be shared."""
         verification = self.verification and dataclasses.replace(self.verification, seconds=0, cached=True)
         timeless = dataclasses.replace(self, source="", pass_seconds=0, seconds=0, saved=None, cached=True)
         stages = [dataclasses.replace(stage, seconds=0) for stage in self.stages]
@@ -88,7 +88,7 @@ class Report:
 
     @classmethod
     def from_entry(cls, plain: dict[str, Any], source: str, source_bytes: int | None) -> Report:
-        parts: dict[str, Any] = {name: Census(**plain[name]) for name in ("before", "after")}
+        parts: dict[str, Any] = {name: NodeCounts(**plain[name]) for name in ("before", "after")}
         parts["verification"] = plain["verification"] and Verification.from_dict(plain["verification"])
         parts["stages"] = [StageReport(**stage) for stage in plain.get("stages", ())]
         return dataclasses.replace(cls(**plain | parts), source=source, source_bytes=source_bytes)

@@ -29,7 +29,7 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class Checks:
-    """How to verify."""
+    """The settings of an exact verification."""
 
     feeds: Sequence[Mapping[str, Any]]
     rtol: float | None

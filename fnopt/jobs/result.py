@@ -1,4 +1,4 @@
-"""An optimized model, and the ways to take it away."""
+"""An optimized model, which can be saved or converted."""
 
 from __future__ import annotations
 
@@ -26,16 +26,18 @@ class Files(Protocol):
 
 
 class Result:
-    """Its weights are still in the source's files, which must stay as they are until it has been saved.
+    """An optimized model. Its weights are still in the source's files, which must not change until it is saved.
 
     One from the cache is saved as it is packed, with no need for onnx, unless its model has been asked for.
     """
 
-    def __init__(self, model: ir.Model | Packed, report: Report, source: Files, twin: ir.Model | None = None) -> None:
-        """`twin` is what unpacking `model` would give."""
+    def __init__(
+        self, model: ir.Model | Packed, report: Report, source: Files, unpacked: ir.Model | None = None
+    ) -> None:
+        """If `model` is packed, `unpacked` may be the same model as IR, which saves unpacking it."""
         self.report = report
         self._packed = model if isinstance(model, Packed) else None
-        self._model = twin if isinstance(model, Packed) else model
+        self._model = unpacked if isinstance(model, Packed) else model
         self._file, self._data_files = source.file, source.data_files
 
     @property
@@ -52,7 +54,7 @@ class Result:
         return self.report.control_rets_updated
 
     def read_only_model(self) -> ir.Model:
-        """The model, for a caller that does not change it."""
+        """Return the model to a caller that does not change it."""
         from fnopt.model.packing import unpack
 
         if self._model is None:
@@ -62,7 +64,7 @@ class Result:
         return self._model
 
     def to_proto(self) -> onnx.ModelProto:
-        """The model with all its weights in memory."""
+        """Return the model with all its weights in memory."""
         from fnopt.model.packing import to_proto
 
         with collection_paused():

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
-    """The first generated inputs on which the model runs."""
+    """Return the first generated inputs on which the model runs."""
     # A cached model on given inputs needs no onnx.
     from fnopt.verify.inputs.ordinary import TOO_LARGE, sample_feeds
 
@@ -37,7 +37,7 @@ def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
 
 
 def named_arrays(executable: CompiledExecutable, outputs: list[Any]) -> dict[str, Array]:
-    """The members of a sequence or map get its name, a slash, and their place or key. An empty optional gets none."""
+    """Flatten outputs into arrays by name. A member of a sequence or map is `NAME/0` or `NAME/key`."""
 
     def flatten(name: str, value: Any) -> dict[str, Array]:
         if isinstance(value, list | dict):

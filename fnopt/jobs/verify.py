@@ -1,4 +1,4 @@
-"""Verification as users meet it: timed, counted, with the failing inputs saved and the cause looked for."""
+"""Running a verification for a job: timing it, counting it, and saving the inputs on which it fails."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ def verify_models(
 
 
 def _save_inputs(feed: Mapping[str, Any]) -> str | None:
-    """In a private file of the temporary folder. An .npz file has room for arrays only."""
+    """Save the inputs to a private temporary .npz file, and return its path, or None if they are not all arrays."""
     if not all(isinstance(value, np.ndarray) for value in feed.values() if value is not None):
         return None
     try:

@@ -28,7 +28,7 @@ class Transaction:
         self._undo.close()
 
     def draft(self, write: Callable[[Path], None]) -> Path:
-        """A new hidden file beside the target, as private as the file that it will replace."""
+        """Write a new hidden file beside the target, with the permissions of the file that it will replace."""
         path = self.target.with_name(f".fnopt-{os.urandom(8).hex()}.tmp")
         self._undo.callback(_remove, path)
         path.touch(0o600 if self._old else 0o666, exist_ok=False)
@@ -71,7 +71,7 @@ class Transaction:
 
 
 def _rename_if_free(draft: Path, path: Path) -> None:
-    """Raises FileExistsError otherwise, also against a concurrent save."""
+    """Rename `draft` to `path`, or raise FileExistsError if that is taken, even by a concurrent save."""
     try:
         path.hardlink_to(draft)  # a rename over a placeholder would make ext4 write the whole file out first
     except FileExistsError:

@@ -15,7 +15,7 @@ _spare: deque[mmap.mmap] = deque(maxlen=1)
 
 
 def borrow(length: int) -> memoryview:
-    """A writable buffer, whose memory serves the next call once nothing refers to it.
+    """Return a writable buffer, whose memory is reused by the next call once nothing refers to it.
 
     Clearing new pages takes as long as reading into them. Large buffers stay out of the heap, where the gaps that they
     leave would raise the peak memory.
@@ -30,7 +30,7 @@ def borrow(length: int) -> memoryview:
 
 
 def _take_spare(length: int) -> mmap.mmap | None:
-    """One that is too small is dropped, before a larger is made."""
+    """Take the spare buffer if it is large enough. A smaller one is dropped before a new one is made."""
     try:
         memory = _spare.pop()
     except IndexError:

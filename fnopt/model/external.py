@@ -17,7 +17,7 @@ All else that they read, in ONNX Runtime's own operators too, is a scalar or has
 """
 
 _LONGEST_INLINE_LIST = 16 << 20
-"""In bytes. With `data_prop`, onnx reads every list of integers that Gather, Add and their like take."""
+"""Lists of integers below this many bytes stay inline, as onnx's `data_prop` reads those of Gather and others."""
 
 
 def belongs_outside(dtype: ir.DataType, dims: Sequence[int]) -> bool:
@@ -27,7 +27,7 @@ def belongs_outside(dtype: ir.DataType, dims: Sequence[int]) -> bool:
 
 
 def tensors_for_data_file(parts: Parts) -> list[onnx.TensorProto]:
-    """Runtimes look for external data only in initializers and Constant nodes."""
+    """Return the tensors to store externally. Runtimes allow that only for initializers and Constant nodes."""
     bodies: list[Body] = [*parts.graphs, *parts.functions]
     nodes = [node for body in bodies for node in body.node]
     named = [(tensor.name, tensor) for graph in parts.graphs for tensor in graph.initializer]
@@ -49,7 +49,7 @@ def tensors_for_data_file(parts: Parts) -> list[onnx.TensorProto]:
 
 
 def _names_read_by_inference(nodes: list[onnx.NodeProto], functions: list[onnx.FunctionProto]) -> set[str]:
-    """Also through Identity nodes and calls, which runtimes remove. Equal names in two scopes are not told apart."""
+    """Return the names whose data shape inference reads, also through Identity nodes and calls, in any scope."""
     pending = [
         name
         for node in nodes

@@ -1,4 +1,4 @@
-"""Carrying through onnx_ir what it has no place for, so that saving gives it back.
+"""Encoding the parts of a model that onnx_ir would drop, so that saving can restore them.
 
 | In the file | In the IR |
 |---|---|
@@ -24,37 +24,37 @@ from fnopt.model.skeleton import Skeleton
 from fnopt.model.walk import Parts
 from fnopt.model.weights import Sparse
 
-STOWED = "fnopt.stowed"
+EXTRA_FIELDS = "fnopt.extra_fields"
 
 
-def stow(skeleton: Skeleton, parts: Parts) -> None:
+def encode(skeleton: Skeleton, parts: Parts) -> None:
     proto = skeleton.proto
     if proto.training_info:
-        proto.metadata_props.add(key=STOWED, value=_hex(onnx.ModelProto(training_info=proto.training_info)))
+        proto.metadata_props.add(key=EXTRA_FIELDS, value=_hex(onnx.ModelProto(training_info=proto.training_info)))
         proto.ClearField("training_info")
     for graph in parts.graphs:
         for sparse in graph.sparse_initializer:
-            _stow_sparse(skeleton, sparse, graph.initializer.add())
+            _encode_sparse(skeleton, sparse, graph.initializer.add())
         graph.ClearField("sparse_initializer")
         _drop_repeated_initializers(skeleton, graph)
         for value in (*graph.input, *graph.output, *graph.value_info):
-            _stow_map(value.type)
+            _encode_map(value.type)
     for function in parts.functions:
         for value in function.value_info:
-            _stow_map(value.type)
+            _encode_map(value.type)
     for attribute in parts.attributes:
-        _stow_attribute(skeleton, attribute)
+        _encode_attribute(skeleton, attribute)
     known = skeleton.copy().proto
     known.DiscardUnknownFields()
     if known.ByteSize() != proto.ByteSize():
         for message in list(messages(proto)):
-            _stow_unknown_fields(message)
+            _encode_unknown_fields(message)
 
 
-def unstow(skeleton: Skeleton, parts: Parts) -> None:
-    if STOWED.encode() in skeleton.proto.SerializeToString():
+def restore(skeleton: Skeleton, parts: Parts) -> None:
+    if EXTRA_FIELDS.encode() in skeleton.proto.SerializeToString():
         for message in list(messages(skeleton.proto)):
-            _unstow_message(message)
+            _restore_message(message)
     for graph in parts.graphs:
         for index, tensor in reversed(list(enumerate(graph.initializer))):
             if sparse := _sparse_behind(skeleton, tensor):
@@ -69,18 +69,18 @@ def unstow(skeleton: Skeleton, parts: Parts) -> None:
 
 
 def declared_type(value: ir.Value) -> onnx.TypeProto:
-    """As the file has it."""
+    """Return a value's type as the file declares it, including a map type."""
     type_proto = ir.serde.serialize_value(value).type
-    for message in list(messages(type_proto)) if STOWED.encode() in type_proto.SerializeToString() else ():
-        _unstow_message(message)
+    for message in list(messages(type_proto)) if EXTRA_FIELDS.encode() in type_proto.SerializeToString() else ():
+        _restore_message(message)
     return type_proto
 
 
 def names_used_in_training(model: ir.Model) -> set[str]:
-    """The names that the model's training info mentions. Those of the main graph must stay, and are not constants."""
-    stowed = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(STOWED, "")))
+    """Return the names that the training info mentions. Those of the main graph must stay, and are not constants."""
+    encoded = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(EXTRA_FIELDS, "")))
     names: set[str] = set()
-    for info in stowed.training_info:
+    for info in encoded.training_info:
         names.update(binding.key for binding in (*info.initialization_binding, *info.update_binding))
         for message in messages(info):
             if isinstance(message, onnx.NodeProto):
@@ -90,7 +90,7 @@ def names_used_in_training(model: ir.Model) -> set[str]:
 
 
 def messages(message: Message) -> Iterator[Any]:
-    """`message` and all the messages in it."""
+    """Yield `message` and all the messages in it."""
     yield message
     for descriptor, content in message.ListFields():
         if descriptor.message_type:
@@ -99,7 +99,7 @@ def messages(message: Message) -> Iterator[Any]:
 
 
 def _drop_repeated_initializers(skeleton: Skeleton, graph: onnx.GraphProto) -> None:
-    """Some tools list an initializer twice, and runtimes put up with that."""
+    """Remove the second copy of an initializer that some tools list twice. Raise ModelError if the two differ."""
     first: dict[str, onnx.TensorProto] = {}
     repeated = [
         (index, tensor)
@@ -113,7 +113,7 @@ def _drop_repeated_initializers(skeleton: Skeleton, graph: onnx.GraphProto) -> N
 
 
 def _content(skeleton: Skeleton, tensor: onnx.TensorProto) -> tuple[object, ...]:
-    """Equal for two tensors of one type, shape and data, wherever the data is stored."""
+    """Return a key that is equal for tensors of one type, shape and data, wherever the data is stored."""
     digest = xxhash.xxh3_128()
     if weight := skeleton.weight(tensor):
         for block in weight.blocks():
@@ -123,23 +123,23 @@ def _content(skeleton: Skeleton, tensor: onnx.TensorProto) -> tuple[object, ...]
     return tensor.data_type, tensor.dims[:], tensor.string_data[:], digest.digest()
 
 
-def _stow_attribute(skeleton: Skeleton, attribute: onnx.AttributeProto) -> None:
+def _encode_attribute(skeleton: Skeleton, attribute: onnx.AttributeProto) -> None:
     kind = attribute.type
     if kind == onnx.AttributeProto.TENSOR or attribute.ref_attr_name:
         return
     if kind == onnx.AttributeProto.SPARSE_TENSOR and attribute.name == "sparse_value":
         attribute.type = onnx.AttributeProto.TENSOR
-        _stow_sparse(skeleton, attribute.sparse_tensor, attribute.t)
+        _encode_sparse(skeleton, attribute.sparse_tensor, attribute.t)
         attribute.ClearField("sparse_tensor")
     elif kind in (onnx.AttributeProto.SPARSE_TENSOR, onnx.AttributeProto.SPARSE_TENSORS):
         raise ModelError(f"the attribute {attribute.name!r} is sparse, which fnopt supports only in Constant")
     elif kind == onnx.AttributeProto.UNDEFINED:
         raise ModelError(f"the attribute {attribute.name!r} has no type")
     for type_proto in (attribute.tp, *attribute.type_protos):
-        _stow_map(type_proto)
+        _encode_map(type_proto)
 
 
-def _stow_sparse(skeleton: Skeleton, sparse: onnx.SparseTensorProto, dense: onnx.TensorProto) -> None:
+def _encode_sparse(skeleton: Skeleton, sparse: onnx.SparseTensorProto, dense: onnx.TensorProto) -> None:
     dense.MergeFrom(onnx.TensorProto(name=sparse.values.name, data_type=sparse.values.data_type, dims=sparse.dims))
     skeleton.set_aside(dense, Sparse(sparse))
 
@@ -149,14 +149,14 @@ def _sparse_behind(skeleton: Skeleton, tensor: onnx.TensorProto) -> onnx.SparseT
     return weight.data.proto if weight and isinstance(weight.data, Sparse) else None
 
 
-def _stow_map(type_proto: onnx.TypeProto) -> None:
+def _encode_map(type_proto: onnx.TypeProto) -> None:
     while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
         type_proto = getattr(type_proto, kind).elem_type
     if kind == "map_type":
-        type_proto.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=STOWED, name=_hex(type_proto.map_type)))
+        type_proto.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=EXTRA_FIELDS, name=_hex(type_proto.map_type)))
 
 
-def _stow_unknown_fields(message: Any) -> None:
+def _encode_unknown_fields(message: Any) -> None:
     if not len(unknown := UnknownFieldSet(message)):
         return
     if not hasattr(message, "metadata_props"):
@@ -168,15 +168,17 @@ def _stow_unknown_fields(message: Any) -> None:
     rest.CopyFrom(message)
     for descriptor, _ in message.ListFields():
         rest.ClearField(descriptor.name)
-    entry = next((e for e in message.metadata_props if e.key == STOWED), None) or message.metadata_props.add(key=STOWED)
+    entry = next((e for e in message.metadata_props if e.key == EXTRA_FIELDS), None) or message.metadata_props.add(
+        key=EXTRA_FIELDS
+    )
     entry.value += _hex(rest)  # serialized messages merge by concatenation
 
 
-def _unstow_message(message: Any) -> None:
-    if isinstance(message, onnx.TypeProto) and message.opaque_type.domain == STOWED:
+def _restore_message(message: Any) -> None:
+    if isinstance(message, onnx.TypeProto) and message.opaque_type.domain == EXTRA_FIELDS:
         message.map_type.CopyFrom(onnx.TypeProto.Map.FromString(bytes.fromhex(message.opaque_type.name)))
     for entry in list(getattr(message, "metadata_props", ())):
-        if entry.key == STOWED:
+        if entry.key == EXTRA_FIELDS:
             message.MergeFromString(bytes.fromhex(entry.value))
             message.metadata_props.remove(entry)
 

@@ -11,7 +11,7 @@ _LEAST_AHEAD = 32
 
 
 class FileWire:
-    """It can be indexed, sliced and searched like the bytes of the file."""
+    """A file that can be indexed, sliced and searched like its bytes."""
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         """`read(offset, length)` must give exactly that many bytes, or raise."""
@@ -22,7 +22,7 @@ class FileWire:
         return self._size
 
     def window(self, position: int) -> tuple[int, bytes]:
-        """The offset and the content of a part of the file that holds `position` and some bytes after it."""
+        """Return the offset and content of a part of the file that holds `position` and some bytes after it."""
         if position < self._start or min(position + _LEAST_AHEAD, self._size) > self._end:
             end = min(position + _WINDOW_BYTES, self._size)
             self._window, self._start, self._end = self._read(position, end - position), position, end

@@ -18,9 +18,9 @@ _SIGNATURES = {
 }
 HEAD_BYTES = 64
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
-"""As onnx has them."""
+"""The suffixes that onnx takes for its text syntax."""
 
 
 def other_format(head: bytes) -> str | None:
-    """What a file that starts with `head` is, if that is a format that people mistake for ONNX."""
+    """Describe a file that starts with `head`, if it has a format that people mistake for ONNX."""
     return next((name for signature, name in _SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)

@@ -18,7 +18,7 @@ Piece = TypeVar("Piece", bound=Sized)
 
 VARINT, FIXED_64, DELIMITED, FIXED_32 = 0, 1, 2, 5
 _DEEPEST = 3 * (MOST_NESTED_GRAPHS + 1)
-"""A graph, a node and an attribute for the main graph and for each level within it."""
+"""The deepest nesting of messages: a graph, a node and an attribute for each level of graphs."""
 
 LARGE = 1024
 """From this many bytes on, a tensor's data is kept out of the protobuf messages."""
@@ -26,7 +26,7 @@ LARGE = 1024
 # Fields of TensorProto. Their numbers are here so that a cached model can be saved without importing onnx.
 _FLOAT_DATA, RAW_DATA, _DOUBLE_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 4, 9, 10, 13, 14
 RAW_FIELDS = {RAW_DATA, _FLOAT_DATA, _DOUBLE_DATA}
-"""Those whose content is the elements' own bytes. The others hold varints."""
+"""The fields that hold the elements' own bytes. The others hold varints."""
 _IS_EXTERNAL = bytes([_DATA_LOCATION << 3 | VARINT, 1])
 
 # The fields of onnx.proto that lead to dense tensors: message -> field number -> message.
@@ -38,7 +38,7 @@ _ROUTES: dict[str, dict[int, str]] = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
 _LIST_FIELDS = (7, 8, 9)
-"""An attribute with one of these holds no tensor, and a forest's has a field for each of a million numbers."""
+"""An attribute with one of these fields holds no tensor, so its list, which can be huge, is not scanned."""
 
 
 class TooDeepError(DecodeError):
@@ -46,7 +46,7 @@ class TooDeepError(DecodeError):
 
 
 def fields(wire: Wire, position: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
-    """Each field of a message: its number, its wire type, its start, the start of its content, and its end."""
+    """Yield each field of a message: its number, wire type, start, start of content, and end."""
     # Plain bytes are several times quicker to index, so a file is looked at through a window, which ends at `limit`.
     offset, window, limit = (0, b"", 0) if isinstance(wire, FileWire) else (0, wire, end)
     while position < end:
@@ -81,14 +81,14 @@ def fields(wire: Wire, position: int, end: int) -> Iterator[tuple[int, int, int,
 
 
 def header(number: int, length: int) -> bytes:
-    """What stands before `length` bytes of content in the field `number`."""
+    """Return the key and the length that precede `length` bytes of content in the field `number`."""
     return _varint(number << 3 | DELIMITED) + _varint(length)
 
 
 def edit_tensors(
     wire: Wire, worth_entering: Callable[[int, int], bool], edit: Callable[[int, int], list[bytes | Piece]]
 ) -> list[bytes | Piece]:
-    """The pieces of a serialized model in which tensors are replaced by `edit(start, end)`.
+    """Return the pieces of a serialized model in which each tensor is replaced by `edit(start, end)`.
 
     A message is skipped, with all the tensors in it, unless `worth_entering(start, end)`.
     """
@@ -114,7 +114,7 @@ def edit_tensors(
 
 
 def is_too_deep(wire: Wire) -> bool:
-    """For a model that the library has refused, as not every version of it says why."""
+    """Return True if the model is nested too deep. Not every version of protobuf says so when it refuses one."""
     try:
         edit_tensors(wire, lambda start, end: True, lambda start, end: [b""])
     except DecodeError as error:
@@ -123,7 +123,7 @@ def is_too_deep(wire: Wire) -> bool:
 
 
 def split_external(wire: Wire, start: int, end: int) -> tuple[str, bytes] | None:
-    """The location of an external tensor, and its fields but those that make it external."""
+    """Return an external tensor's location and its other fields, or None if the tensor is inline."""
     found = list(fields(wire, start, end))
     if not any(number == _DATA_LOCATION and wire[at:stop] == _IS_EXTERNAL for number, _, at, _, stop in found):
         return None
@@ -133,12 +133,12 @@ def split_external(wire: Wire, start: int, end: int) -> tuple[str, bytes] | None
 
 
 def may_be_external(wire: Wire, start: int, end: int) -> bool:
-    """Whether a message can hold an external tensor. To search a large one would be to read its weights."""
+    """Return True if a message may hold an external tensor. A large one is not searched, as that reads weights."""
     return end - start >= 16 * LARGE or wire.find(b"location", start, end) >= 0
 
 
 def external_fields(**entries: object) -> bytes:
-    """What makes a tensor external when it is appended to it."""
+    """Return the serialized fields that make a tensor external when they are appended to it."""
     pairs = (_field(1, key.encode()) + _field(2, str(value).encode()) for key, value in entries.items())
     return b"".join(_field(_EXTERNAL_DATA, pair) for pair in pairs) + _IS_EXTERNAL
 

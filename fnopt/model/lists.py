@@ -32,7 +32,7 @@ class LongList(ir.Attr):
 
 
 def deserialize(proto: onnx.ModelProto) -> ir.Model:
-    """It uses `proto` up."""
+    """Convert a model to IR. This changes `proto`: do not use it afterwards."""
     taken = []
     for place, node in enumerate(proto.graph.node if any(e.domain == _DOMAIN for e in proto.opset_import) else ()):
         for attribute in node.attribute if node.domain == _DOMAIN else ():
@@ -47,7 +47,7 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 
 def serialize_into(proto: onnx.ModelProto, model: ir.Model, *, with_long_lists: bool) -> None:
-    """For a moment, it leaves `model` without them."""
+    """Serialize `model` into `proto`. Meanwhile `model` lacks its long lists, so no other thread may read it."""
     found = list(_long_lists(model))
     with contextlib.ExitStack() as undo:
         for _, node, long_list in found:
@@ -72,7 +72,7 @@ def attribute_key(attribute: ir.Attr) -> Hashable:
 
 
 def value_key(value: Any) -> Hashable:
-    """Equal only for attributes' values that are, as 0.0 and -0.0 are not."""
+    """Return a key that is equal only for identical attribute values. It tells 0.0 from -0.0."""
     if isinstance(value, int | str | bytes):
         return value
     if isinstance(value[0] if type(value) is tuple and value else value, int | float | str | bytes | tuple):

@@ -36,7 +36,7 @@ _NUMERIC_FIELDS = {number for number, name in _FIELD_NAMES.items() if name.endsw
 # Marks a tensor whose payload was stepped over. It is random, so that no file can hold it.
 _STEPPED_OVER = os.urandom(16).hex()
 _ONLY_COMMENTS = re.compile(rb"(?:\xef\xbb\xbf)?(?:[\s<a-z_]|#[^\n]*+)*+")
-"""And the start of a header. A binary model begins with the key of a field, which is none of this."""
+"""Matches comments and the start of a text header. No binary model begins like that."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Loaded:
     """A model as it was read."""
 
     label: str
-    """What messages call it."""
+    """The model's name in messages."""
     skeleton: Skeleton
     file: SourceFile | None = None
     data_files: list[SourceFile] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Loaded:
         return [self.file, *self.data_files] if self.file else self.data_files
 
     def to_model(self) -> ir.Model:
-        with _blaming(self.label):
+        with _naming_the_model(self.label):
             return self.skeleton.to_model()
 
 
@@ -63,7 +63,7 @@ def load(model: ModelLike) -> Loaded:
     if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model):
         raise UsageError(f"expected a path, bytes, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}")
     label = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
-    with _blaming(label):
+    with _naming_the_model(label):
         if isinstance(model, str | os.PathLike):
             return _load_file(label)
         if isinstance(model, ir.Model):
@@ -71,11 +71,11 @@ def load(model: ModelLike) -> Loaded:
             check_structure(skeleton.proto, Parts(skeleton.proto))
             return Loaded(label, skeleton, data_files=skeleton.files())
         content = serialize(model) if isinstance(model, onnx.ModelProto) else bytes(model)
-        return Loaded(label, _complete(_parse(content), SourceBytes(content), None))
+        return Loaded(label, _skeleton_of(_parse(content), SourceBytes(content), None))
 
 
 @contextlib.contextmanager
-def _blaming(label: str) -> Iterator[None]:
+def _naming_the_model(label: str) -> Iterator[None]:
     try:
         yield
     except (ModelError, OSError) as error:
@@ -91,7 +91,7 @@ def _blaming(label: str) -> Iterator[None]:
 def _load_file(name: str) -> Loaded:
     path = Path(name)
     file, data_files = SourceFile(path), DataFiles.beside(path)
-    skeleton = _complete(_parse_file(file), file, data_files)
+    skeleton = _skeleton_of(_parse_file(file), file, data_files)
     return Loaded(name, skeleton, file, list(data_files.found.values()))
 
 
@@ -130,7 +130,7 @@ def _parse(wire: framing.Wire) -> onnx.ModelProto:
 
 
 def _is_text(wire: framing.Wire) -> bool:
-    """Whether it is ONNX text. Comments of any length may come first, so more is read for as long as they go on."""
+    """Return True for ONNX text. Comments of any length may come first, so it reads on until they end."""
     length = formats.HEAD_BYTES
     while not textual.is_text(head := wire[:length]):
         if length >= len(wire) or not _ONLY_COMMENTS.fullmatch(head):
@@ -139,7 +139,7 @@ def _is_text(wire: framing.Wire) -> bool:
     return True
 
 
-def _complete(proto: onnx.ModelProto, source: Source, data_files: DataFiles | None) -> Skeleton:
+def _skeleton_of(proto: onnx.ModelProto, source: Source, data_files: DataFiles | None) -> Skeleton:
     if not proto.opset_import:
         raise ModelError("it is truncated, or not a valid ONNX model: it imports no opset")
     for value in proto.graph.input:
@@ -152,16 +152,16 @@ def _complete(proto: onnx.ModelProto, source: Source, data_files: DataFiles | No
     for tensor in parts.tensors():
         if stored := _locate(tensor, source, data_files):
             skeleton.set_aside(tensor, stored)
-    for tensor in _stowed_tensors(proto, parts):
+    for tensor in _tensors_in_extra_fields(proto, parts):
         if stored := _locate(tensor, source, data_files):
             make_inline(tensor)
             tensor.raw_data = bytes(stored.read())
-    extra_fields.stow(skeleton, parts)
+    extra_fields.encode(skeleton, parts)
     check_structure(proto, parts)
     return skeleton
 
 
-def _stowed_tensors(proto: onnx.ModelProto, parts: Parts) -> list[onnx.TensorProto]:
+def _tensors_in_extra_fields(proto: onnx.ModelProto, parts: Parts) -> list[onnx.TensorProto]:
     holders: list[Message] = [*proto.training_info]
     holders += (sparse for graph in parts.graphs for sparse in graph.sparse_initializer)
     holders += (a.sparse_tensor for a in parts.attributes if a.type == onnx.AttributeProto.SPARSE_TENSOR)
@@ -171,7 +171,7 @@ def _stowed_tensors(proto: onnx.ModelProto, parts: Parts) -> list[onnx.TensorPro
 
 
 def _locate(tensor: onnx.TensorProto, source: Source, data_files: DataFiles | None) -> Stored | None:
-    """Where the data of `tensor` lies, unless it is in the proto. Checks that there is as much as the shape says."""
+    """Return where a tensor's data lies, or None if it is in the proto. Check its size against the shape."""
     dims = tensor.dims[:]
     if tensor.data_type == onnx.TensorProto.STRING:
         if len(tensor.string_data) != math.prod(dims):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collection_paused() -> Iterator[None]:
-    """Building a graph makes many objects and little garbage, so each collection would walk them all for nothing."""
+    """Pause garbage collection. Building a graph makes many objects and little garbage, so it would find none."""
     if not gc.isenabled():  # by the program, or by another thread that will turn it on again
         yield
         return

@@ -21,7 +21,7 @@ _Uses: TypeAlias = Counter[tuple[tuple[str, str, str], int]]
 
 @dataclass
 class _Extent:
-    """Of a body, with its calls expanded."""
+    """The size and depth of a graph or function, with its calls inlined."""
 
     nodes: int = 0
     graph_depth: int = 0
@@ -29,7 +29,7 @@ class _Extent:
 
 
 def check_nesting(proto: onnx.ModelProto) -> None:
-    """All later code may recurse into subgraphs and calls, and inline them."""
+    """Raise ModelError past a limit of nesting, so that later code can safely recurse and inline calls."""
     uses = {(f.domain, f.name, f.overload): _uses(f) for f in proto.functions}
     if len(uses) < len(proto.functions):
         raise ModelError("two of its functions have the same domain and name")

@@ -1,4 +1,4 @@
-"""Between an IR model and the packed form in which it is saved and cached."""
+"""Converting between an IR model and the packed form in which it is saved and cached."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def pack(model: ir.Model) -> Packed:
 
 
 def pack_skeleton(skeleton: Skeleton) -> Packed:
-    """It uses the skeleton up."""
+    """Pack a skeleton. This changes it: do not use it afterwards."""
     parts = Parts(skeleton.proto)
     for graph in parts.graphs:
         # onnx_ir repeats each initializer's type and shape in value_info, which only makes the file larger.
@@ -33,7 +33,7 @@ def pack_skeleton(skeleton: Skeleton) -> Packed:
         notes = [n for n in graph.value_info if n.name not in initializers or n.doc_string or n.metadata_props]
         graph.ClearField("value_info")
         graph.value_info.extend(notes)
-    extra_fields.unstow(skeleton, parts)
+    extra_fields.restore(skeleton, parts)
     weights: list[Payload] = []
     for tensor in parts.tensors():
         if weight := skeleton.weight(tensor):
@@ -45,12 +45,12 @@ def pack_skeleton(skeleton: Skeleton) -> Packed:
 
 def unpack(packed: Packed) -> ir.Model:
     skeleton = _skeleton(packed)
-    extra_fields.stow(skeleton, Parts(skeleton.proto))
+    extra_fields.encode(skeleton, Parts(skeleton.proto))
     return skeleton.to_model()
 
 
 def to_proto(packed: Packed) -> onnx.ModelProto:
-    """The whole model in memory."""
+    """Return the model as a proto with all its weights in memory."""
     skeleton = _skeleton(packed)
     for tensor in Parts(skeleton.proto).tensors():
         if weight := skeleton.weight(tensor):

@@ -27,7 +27,7 @@ class Saved:
     path: Path
     data_path: Path | None
     bytes: int
-    """Their size together."""
+    """The size of both files together."""
     superseded: tuple[Path, ...]
     """Data files of the model that was replaced. They are left alone, as other models may read them."""
 
@@ -104,7 +104,7 @@ def _write_text(pieces: Sequence[bytes | Payload], path: Path, progress: Progres
 def _write_data(
     model: Packed, transaction: Transaction, sources: list[SourceFile], progress: Progress | None
 ) -> tuple[Path | None, dict[int, bytes]]:
-    """Write the data file. Returns it, and for each weight that went into it the fields that point there."""
+    """Write the data file. Return its path, and for each weight in it the fields that point there."""
     pieces: list[bytes | Payload] = []
     offsets, end = {}, 0
     for index in model.outside:
@@ -124,7 +124,7 @@ def _write_data(
 
 
 def _model_pieces(model: Packed, places: Mapping[int, bytes]) -> list[bytes | Payload]:
-    """The model file, with every weight inline that has no place in a data file."""
+    """Return the pieces of the model file. A weight that has no place in a data file goes inline."""
     wire = model.wire
 
     def splice(start: int, end: int) -> list[bytes | Payload]:

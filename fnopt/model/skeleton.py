@@ -59,7 +59,7 @@ class Skeleton:
         return skeleton
 
     def to_model(self) -> ir.Model:
-        """A new IR model, which shares nothing that can be changed with any other."""
+        """Return a new IR model, which shares no mutable state with any other."""
 
         def weight(tensor: _Tensor) -> _Tensor:
             if type(tensor) is not ir.ExternalTensor:
@@ -86,14 +86,14 @@ class Skeleton:
         self.data.append(data)
 
     def weight(self, tensor: onnx.TensorProto) -> Weight | None:
-        """What `tensor` stands for, unless it holds its own data."""
+        """Return the weight that `tensor` stands for, or None if it holds its own data."""
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return None
         data = self.data[int(tensor.external_data[0].value)]
         return Weight(data, ir.DataType(tensor.data_type), tensor.dims, tensor.name)
 
     def digest(self) -> str:
-        """Of the graph and every weight."""
+        """Hash the graph and every weight."""
         digest = xxhash.xxh3_128(self.proto.SerializeToString(deterministic=True))
         for weight in filter(None, map(self.weight, Parts(self.proto).tensors())):
             data = weight.data
@@ -103,13 +103,13 @@ class Skeleton:
         return digest.hexdigest()
 
     def files(self) -> list[SourceFile]:
-        """The files that weights are read from directly."""
+        """Return the files that weights are read from directly."""
         sources = dict.fromkeys(data.source for data in self.data if isinstance(data, Stored))
         return [source for source in sources if isinstance(source, SourceFile)]
 
 
 def external_data(files: DataFiles, location: str, offset: int | None, length: int | None, needed: int) -> Stored:
-    """The `needed` bytes of one tensor, checked to be there."""
+    """Locate a tensor's `needed` bytes in its data file, and raise ModelError if they are not there."""
     file, offset = files.find(location), offset or 0
     if offset < 0 or (length and length < needed):
         raise ModelError(f"a tensor of {needed} bytes has offset {offset} and length {length} in {location!r}")

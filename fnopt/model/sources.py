@@ -54,7 +54,7 @@ class SourceFile:
             pass
 
     def digest(self, length: int | None = None) -> bytes:
-        """Of its first `length` bytes, or of all. Chunks are hashed apart, so that several cores can share the work."""
+        """Hash the first `length` bytes, or all. Chunks are hashed separately, so that cores can share the work."""
         end = self.size if length is None else length
 
         def of_chunk(start: int) -> bytes:
@@ -70,13 +70,13 @@ class SourceFile:
             return xxhash.xxh3_128_digest(b"".join(pool.map(of_chunk, starts)))
 
     def is_at(self, path: Path) -> bool:
-        """Whether replacing the name `path` would take this file away from its model."""
+        """Return True if replacing `path` would take this file away from its model."""
         entry = path.parent.resolve() / path.name
         return entry in (self.path.parent.resolve() / self.path.name, self.path.resolve())
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[BufferedReader]:
-        """The file, checked again once its reader is done, so that a change during the read shows too."""
+        """Open the file, and check before and after the block that it has not changed."""
         with self._naming_failures():
             file = self.path.open("rb")
         with file:
@@ -120,7 +120,7 @@ class SourceFile:
 
     @contextlib.contextmanager
     def wire(self) -> Iterator[FileWire]:
-        """The whole file, of which only the parts that are looked at are read."""
+        """Yield a view of the whole file that reads only the parts that are accessed."""
         with self.opened() as file:
             yield FileWire(functools.partial(self._read_bytes, file), self.size)
 
@@ -142,7 +142,7 @@ class SourceFile:
             return self._fill(file, offset, borrow(length))
 
     def blocks(self, offset: int, length: int) -> Iterator[memoryview]:
-        """The bytes in pieces. Each is valid until the next is asked for."""
+        """Yield the bytes in blocks. Each is valid until the next is asked for."""
         buffer = memoryview(bytearray(min(length, _BLOCK_BYTES)))
         with self.opened() as file:
             for start in range(0, length, _BLOCK_BYTES):
@@ -159,13 +159,13 @@ class HeldFile(SourceFile):
     """A file that is never edited, but may be deleted at any time, as a cache's are. It is kept open."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._file, self._turn = path, path.open("rb"), threading.RLock()
+        self.path, self._file, self._lock = path, path.open("rb"), threading.RLock()
         weakref.finalize(self, self._file.close)
         self.size = os.fstat(self._file.fileno()).st_size
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[BufferedReader]:
-        with self._turn:
+        with self._lock:
             yield self._file
             if os.fstat(self._file.fileno()).st_size != self.size:
                 raise self._changed()
@@ -174,7 +174,7 @@ class HeldFile(SourceFile):
         return ModelError(f"{self.path} has changed since it was opened")
 
     def view(self, offset: int, length: int) -> memoryview:
-        """A large part is mapped, which is safe as the file is never edited. The mapping holds a descriptor."""
+        """Read a part, or map it if it is large, which is safe as the file is never edited."""
         if length < _LARGE_READ:
             return self.read(offset, length)
         skipped = offset % mmap.ALLOCATIONGRANULARITY
@@ -183,7 +183,7 @@ class HeldFile(SourceFile):
         return memoryview(mapped)[skipped:]
 
     def blocks(self, offset: int, length: int) -> Iterator[memoryview]:
-        """Mapped, so that threads need not take turns at the one descriptor."""
+        """Yield mapped blocks, so that threads need not take turns at the one descriptor."""
         for start in range(0, length, _HASH_CHUNK):
             yield self.view(offset + start, min(_HASH_CHUNK, length - start))
 
@@ -211,7 +211,7 @@ Source: TypeAlias = SourceFile | SourceBytes
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """A stretch of a source, encoded as the content of the TensorProto field `field`."""
+    """A range of bytes in a source, encoded as the content of the TensorProto field `field`."""
 
     source: Source
     offset: int
@@ -224,12 +224,12 @@ class Stored:
 
 @dataclass(frozen=True, slots=True)
 class Transposed:
-    """A stored matrix, turned. Exporters leave most weights so, and a cache can refer to them rather than copy them."""
+    """The transpose of a stored matrix. A cache can refer to such a weight rather than copy it."""
 
     stored: Stored
 
     def view(self, dtype: Any, dims: Sequence[int]) -> np.ndarray:
-        """For a caller that soon drops the array."""
+        """Return the transposed matrix, to a caller that soon drops it."""
         import numpy as np
 
         stored = self.stored
@@ -271,7 +271,7 @@ class DataFiles:
 
 
 def data_locations(model: Path) -> list[str]:
-    """The data files that a binary model's dense tensors name. A file that is no such model names none."""
+    """Return the data files that a binary model's dense tensors name. Any other file gives an empty list."""
     found: set[str] = set()
 
     def note(start: int, end: int) -> list[bytes]:

@@ -36,7 +36,7 @@ class Payload:
 
     @property
     def stored(self) -> Stored | None:
-        """Where they can be copied from, if they exist already."""
+        """The place that the bytes can be copied from, or None if they must be computed."""
         data = self.data
         return data if isinstance(data, Stored) and (not self.is_external or data.field in RAW_FIELDS) else None
 
@@ -48,7 +48,7 @@ class Payload:
         return self.stored.length if self.stored else self.nbytes
 
     def _blocks(self) -> Iterator[memoryview]:
-        """The imports are here, as a model that is only copied together does without them."""
+        """Compute the bytes in blocks. The imports are local, as a model that is only copied does not need them."""
         if isinstance(self.data, Transposed):
             from fnopt.model.transposing import row_major_blocks
 

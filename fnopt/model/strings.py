@@ -1,4 +1,4 @@
-"""Protobuf gives bytes for a string that is not UTF-8, on which everything after it would fail in its own way."""
+"""Checking that a model's strings are UTF-8. Protobuf returns any other as bytes, which breaks later code."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fnopt.model.extra_fields import messages
 
 
 def require_utf8(proto: onnx.ModelProto, wire: bytes) -> None:
-    """`wire` is what it was parsed from. Doc strings, where exporters put the paths of their machine, are mended."""
+    """Raise ModelError for a string that is not UTF-8, but repair doc strings. `wire` is `proto` serialized."""
     try:
         _checking_type().FromString(wire)
     except DecodeError:
@@ -28,7 +28,7 @@ def require_utf8(proto: onnx.ModelProto, wire: bytes) -> None:
 
 @functools.cache
 def _checking_type() -> type[Message]:
-    """ModelProto in proto3, whose parser checks each string."""
+    """Return a proto3 version of ModelProto, whose parser checks each string."""
     file = descriptor_pb2.FileDescriptorProto.FromString(onnx.ModelProto.DESCRIPTOR.file.serialized_pb)
     file.syntax = "proto3"
     pool = descriptor_pool.DescriptorPool()

@@ -13,7 +13,7 @@ from fnopt.model.walk import Body, Parts, bodies_of
 
 
 def check_structure(proto: onnx.ModelProto, parts: Parts) -> list[Body]:
-    """Raise for an undefined value, a value defined twice, a cycle, or nesting past a limit. Returns what it sorted."""
+    """Raise ModelError for an undefined or repeated value, a cycle or deep nesting. Return the graphs it sorted."""
     nested = len(parts.graphs) > 1
     if nested or parts.functions:
         check_nesting(proto)

@@ -16,7 +16,7 @@ _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+<(?:\s|#[^\n]*+)*+[a-z
 
 
 def is_text(content: Any) -> bool:
-    """Whether it begins with the header that holds a model's versions."""
+    """Return True if the content begins with the header of ONNX text."""
     return _HEADER.match(content) is not None
 
 
@@ -34,10 +34,10 @@ def parse(content: bytes) -> onnx.ModelProto:
 
 
 def render(proto: onnx.ModelProto) -> bytes:
-    """onnx's printer passes over what the syntax lacks, so the text is read back to see that it holds the model."""
+    """Return the model as text. It is parsed again as a check, since onnx's printer omits what the syntax lacks."""
     try:
         text = f"{onnx.printer.to_text(proto)}\n".encode()
-        is_whole = _essence(parse(text)) == _essence(proto)
+        is_whole = _normalized(parse(text)) == _normalized(proto)
     except (ModelError, UnicodeDecodeError):
         is_whole = False
     if not is_whole:
@@ -45,8 +45,8 @@ def render(proto: onnx.ModelProto) -> bytes:
     return text
 
 
-def _essence(model: onnx.ModelProto) -> bytes:
-    """Without the choices of encoding, and the comments below the model's own, for which the syntax has no place."""
+def _normalized(model: onnx.ModelProto) -> bytes:
+    """Serialize a model without its choices of encoding and its inner comments, which text cannot keep."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
     for message in list(extra_fields.messages(model))[1:]:
         if isinstance(message, onnx.TensorProto) and message.data_type != onnx.TensorProto.STRING:

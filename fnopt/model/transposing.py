@@ -17,7 +17,7 @@ def row_major(array: np.ndarray) -> np.ndarray:
 
 
 def row_major_blocks(array: np.ndarray) -> Iterator[memoryview]:
-    """Its bytes. Each block is valid until the next is asked for."""
+    """Yield the array's bytes in row-major order. Each block is valid until the next is asked for."""
     for block in _transposed_rows(array) if is_transposed(array) else [array]:
         yield np.ascontiguousarray(block).reshape(-1).view(np.uint8).data
 
@@ -27,7 +27,7 @@ def is_transposed(array: np.ndarray) -> bool:
 
 
 def _transposed_rows(array: np.ndarray) -> Iterator[np.ndarray]:
-    """Some at a time."""
+    """Yield the rows of a transposed matrix in contiguous blocks."""
     rows, columns = 128, 256
     block = np.empty((rows, array.shape[1]), array.dtype)
     tile = np.empty((columns, rows + 8), array.dtype).T  # the 8 keeps its columns out of one another's cache sets

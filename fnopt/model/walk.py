@@ -21,7 +21,7 @@ class Parts:
         self.graphs = [proto.graph]
         self.functions = list(proto.functions)
         self.attributes: list[onnx.AttributeProto] = []
-        """Those that are more than numbers or strings."""
+        """The attributes that hold anything but numbers or strings."""
         for function in self.functions:
             self._gather(function.attribute_proto)
             self._gather(attribute for node in function.node for attribute in node.attribute)

@@ -1,4 +1,4 @@
-"""Tensors that hold no data: only the way to get it."""
+"""Tensors whose data is read or computed only when it is needed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ LARGE = framing.LARGE
 
 @dataclass(frozen=True, slots=True)
 class Computed:
-    """Made anew each time that it is needed, which as a rule is once: when it is written."""
+    """Data that is computed each time that it is needed, which is usually once, when it is written."""
 
     compute: Callable[[], Array]
     steps: int = 1
@@ -34,7 +34,7 @@ class Computed:
 
 @dataclass(frozen=True, slots=True)
 class Sparse:
-    """Dense to a reader, and written as the sparse tensor that it was."""
+    """A sparse tensor, which is read as a dense one and written back as it was."""
 
     proto: onnx.SparseTensorProto
 
@@ -107,7 +107,7 @@ class Weight:
         return np.empty(0).__dlpack_device__()
 
     def blocks(self) -> Iterator[memoryview]:
-        """The elements as TensorProto.raw_data holds them. Each block is valid until the next is asked for."""
+        """Yield the elements as TensorProto.raw_data holds them. Each block is valid until the next is asked for."""
         data = self.data
         if isinstance(data, Stored) and data.field in RAW_FIELDS and self.dtype.bitwidth >= 8:
             yield from data.source.blocks(data.offset, data.length)
@@ -126,7 +126,7 @@ class Weight:
 
 
 def borrow_array(tensor: ir.TensorProtocol) -> Array:
-    """A tensor's data with as little copying as can be, for a caller that neither changes nor keeps it."""
+    """Return a tensor's data with the least copying, to a caller that neither changes nor keeps it."""
     return tensor._array(keep=False) if isinstance(tensor, Weight) else tensor.numpy()
 
 

@@ -19,7 +19,7 @@ CacheKey: TypeAlias = str | Callable[[], str] | None
 
 
 def ir_pass(name: str, optimizer: Callable[..., Any], *, cache_key: CacheKey = None) -> Pass:
-    """A pass from an `onnx_ir.passes` pass or its class, or from a function that edits or returns an `onnx_ir.Model`.
+    """Make a pass of an `onnx_ir.passes` pass or its class, or of a function that edits or returns an IR model.
 
     A class or function gets the user's options as keywords.
     """
@@ -27,7 +27,7 @@ def ir_pass(name: str, optimizer: Callable[..., Any], *, cache_key: CacheKey = N
 
 
 def proto_pass(name: str, optimizer: Callable[..., onnx.ModelProto | None], *, cache_key: CacheKey = None) -> Pass:
-    """A pass from a function that edits or returns an `onnx.ModelProto`. The rest is as for `ir_pass`."""
+    """Make a pass of a function that edits or returns an `onnx.ModelProto`. The rest is as for `ir_pass`."""
     return Adapter(name, optimizer, True, cache_key)
 
 

@@ -40,7 +40,7 @@ def call_with_proto(optimize: Callable[[onnx.ModelProto], Any], model: ir.Model)
 
 
 def shielding_control_nodes(model: ir.Model, names: Sequence[str], optimize: Callable[[], ir.Model]) -> ir.Model:
-    """For as long as the optimizer works, the control nodes' results are outputs, which it must keep."""
+    """Call `optimize` with the control nodes' results as extra outputs, so that it must keep those nodes."""
     if not names:
         return optimize()
     graph = model.graph
@@ -60,7 +60,7 @@ def shielding_control_nodes(model: ir.Model, names: Sequence[str], optimize: Cal
 
 
 def _point_at_unchanged_weights(optimized: ir.Model, source: ir.Model) -> None:
-    """They came back as copies, which the cache would store."""
+    """Replace unchanged copies of weights by the originals, so that the cache does not store them."""
     originals = {value.name: value.const_value for value in Contents(source).initializers}
     for value in Contents(optimized).initializers:
         old, new = originals.get(value.name), value.const_value

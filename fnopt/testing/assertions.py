@@ -1,4 +1,4 @@
-"""Before and after, in ONNX text."""
+"""Assertions that compare a model before and after a pass, in ONNX text."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def assert_becomes(
 
 
 def assert_unchanged(subject: str | fnopt.Pass | Rule, model: str, **keywords: Any) -> None:
-    """For a near miss, which must not be rewritten. It takes the keywords of `assert_becomes`."""
+    """Assert that a pass or rule leaves the model as it is. It takes the keywords of `assert_becomes`."""
     __tracebackhide__ = True
     keywords.setdefault("verify", False)
     assert_becomes(subject, model, model, **keywords)
@@ -66,7 +66,7 @@ def assert_same_results(source: bytes | ir.Model, result: ir.Model, feeds: Feeds
 
 
 def model_text(text: str) -> bytes:
-    """The header and the graph's name may be left out. Each other domain that is used then has version 1."""
+    """Complete ONNX text that lacks its header or graph name. Each other domain that it uses gets version 1."""
     if textual.is_text(text.encode()):
         return text.encode()
     domains = sorted(set(re.findall(r"=\s*([A-Za-z_][\w.]*)\.\w+\s*[<(]", text)))
@@ -75,6 +75,6 @@ def model_text(text: str) -> bytes:
 
 
 def _body_start(text: str) -> int:
-    """A brace after `=` opens an initializer's data."""
+    """Return the position of the brace that opens the graph's body. One after `=` opens an initializer's data."""
     found = re.search(r"[)>]\s*\{", text)
     return found.end() - 1 if found else 0

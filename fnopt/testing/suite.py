@@ -42,7 +42,7 @@ def conformance(
     runner: fnopt.PassRunner | None = None,
     expected_failures: Mapping[str, str] | None = None,
 ) -> Callable[[str], None]:
-    """A pytest test with all the cases, as in `test_conformance = fnopt.testing.conformance("my-pass")`.
+    """Return a pytest test of all the cases, as in `test_conformance = fnopt.testing.conformance("my-pass")`.
 
     `expected_failures` gives the reason for each case that is known to fail. Such a case fails if it holds.
     """
@@ -64,7 +64,7 @@ def conformance(
 
 
 def trap_feeds(trap: Path) -> list[dict[str, Any]]:
-    """The inputs on which the wrong rewrite shows."""
+    """Return the inputs on which the trap's wrong rewrite changes the results."""
     feeds = json.loads(trap.with_suffix(".feeds.json").read_bytes())
     return [{name: np.array(t["data"], t["dtype"]).reshape(t["shape"]) for name, t in feed.items()} for feed in feeds]
 
@@ -75,7 +75,7 @@ class _Candidate:
 
     @functools.cached_property
     def _pass(self) -> str | fnopt.Pass:
-        """One instance for all the cases, as a program has."""
+        """The pass. All cases share one instance, as the jobs of a program do."""
         return registry_of(self._subject).held or self._subject
 
     def _run(self, source: bytes, runner: fnopt.PassRunner | None = None) -> ir.Model:

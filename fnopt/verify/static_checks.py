@@ -44,7 +44,7 @@ def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
 def _checker_error(skeleton: Skeleton, full_check: bool) -> str | None:
     skeleton = skeleton.copy()
     parts = Parts(skeleton.proto)
-    extra_fields.unstow(skeleton, parts)
+    extra_fields.restore(skeleton, parts)
     for tensor in parts.tensors():
         for entry in tensor.external_data:
             entry.value = f"#{entry.value}"  # the checker's sign for data that is in memory

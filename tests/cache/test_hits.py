@@ -62,7 +62,7 @@ def test_only_the_weights_that_changed_are_stored(tmp_path, fnopt_cache, choice,
 @pytest.mark.parametrize("form", ["inline", "external", "ir"])
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.complex64, np.complex128])
 def test_a_weight_that_is_only_transposed_is_referred_to(tmp_path, fnopt_cache, monkeypatch, form, dtype):
-    monkeypatch.setattr("fnopt.cache.graphs.LEAST_TURNED_BYTES", 50_000)
+    monkeypatch.setattr("fnopt.cache.graphs.LEAST_TRANSPOSED_BYTES", 50_000)
     matrix = np.random.default_rng(0).integers(-99, 99, (300, 170)).astype(dtype)
     path = write(tmp_path / "m.onnx", parse("() => (y) { y = Transpose(w) }", w=matrix), external=form != "inline")
     for is_warm in (False, True):

@@ -86,7 +86,9 @@ def test_a_reason_is_not_stored_for_later_jobs():
 def test_code_that_changes_under_the_job(tmp_path, monkeypatch):
     (module := tmp_path / "edits_itself.py").write_text("def run(model): open(__file__, 'a').write('#')")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("fnopt.cache.loaded._earliest_import", lambda name: 1 << 70)  # as if it was there at the start
+    monkeypatch.setattr(
+        "fnopt.cache.file_watch._earliest_import", lambda name: 1 << 70
+    )  # as if it was there at the start
     keywords = with_pass(importlib.import_module(module.stem).run)
     for _ in ("during the job", "before the job"):
         (note,) = notes(fnopt.optimize, **keywords)

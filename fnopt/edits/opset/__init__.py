@@ -15,7 +15,7 @@ from fnopt.errors import ModelError, UsageError
 from fnopt.graph.analysis import working_graph
 from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS
 from fnopt.graph.to_ir import to_ir
-from fnopt.model.extra_fields import STOWED, messages
+from fnopt.model.extra_fields import EXTRA_FIELDS, messages
 from fnopt.model.walk import Contents
 from fnopt.runtime.ort.support import LAST_RUNNABLE_OPSET, LAST_RUNNABLE_OPSET_BY_TYPE, NEWEST_OPSET
 
@@ -97,8 +97,8 @@ def _steps(graph: ir.Graph, current: int, target: int) -> list[Step]:
 
 def _check_training_graphs(model: ir.Model, current: int, target: int) -> bool:
     """Whether the model has any. They share its opset but are carried along as bytes, so they must need no change."""
-    stowed = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(STOWED, "")))
-    for node in messages(stowed):
+    extra = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(EXTRA_FIELDS, "")))
+    for node in messages(extra):
         if isinstance(node, onnx.NodeProto) and not node.domain and conversions(node.op_type, current, target):
             raise ModelError(f"its training info has a {node.op_type} node, and fnopt does not convert training info")
-    return bool(stowed.training_info)
+    return bool(extra.training_info)

@@ -38,7 +38,7 @@ class BatchItem:
     error: Error | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """In the types that JSON has."""
+        """Return the fields in the types that JSON has."""
         outcome = {"report": self.report and self.report.to_dict(), "error": self.error and str(self.error)}
         return {"source": str(self.source), "target": str(self.target), **outcome}
 
@@ -85,7 +85,7 @@ class _Outcome:
     report: Report | None = None
     error: Error | None = None
     events: Sequence[metrics.Event] = ()
-    """Counted by the caller alone, so once, whichever process the work was done in and however often."""
+    """The worker's measurements. Only the caller adds them to the metrics, so each counts once."""
     warnings: Sequence[Warning] = ()
 
 
@@ -138,7 +138,7 @@ class _Job:
 def _outcomes(
     job: _Job, targets: Mapping[Path, Path], executor: Executor
 ) -> Generator[tuple[Path, _Outcome], None, None]:
-    """Where a worker's death has failed several models, each gets a second try, alone."""
+    """Yield each model's outcome as it finishes. Models that a worker's death has failed are retried singly."""
 
     def submit(where: Executor, source: Path, job: _Job) -> Future[_Outcome]:
         try:

@@ -12,7 +12,7 @@ from fnopt.errors import ModelError, UsageError, listing
 
 
 def targets_of(sources: Iterable[Path], folder: Path) -> dict[Path, Path]:
-    """By source. A source folder's layout is kept. It refuses a batch in which any model would overwrite another."""
+    """Map each model to its target, keeping a folder's layout. Raise UsageError if one would overwrite another."""
     sources = list(sources)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder, which the results of a batch need")
@@ -48,7 +48,7 @@ def _models_in(source: Path, results: Path) -> Iterator[Path]:
 
 
 def _entry(path: Path) -> Path:
-    """The name in its real folder. A link is replaced itself, and not followed."""
+    """Resolve the folder but not the file, since writing to a link replaces the link itself."""
     return path.parent.resolve() / path.name
 
 

@@ -33,7 +33,7 @@ _Result = TypeVar("_Result")
 
 
 class Workers(Executor):
-    """A thread for each process hands it its tasks, and replaces it if it dies."""
+    """A pool of processes. A thread for each one hands it its tasks, and replaces it if it dies."""
 
     def __init__(self, count: int, *, seconds_per_task: float | None = None) -> None:
         self._threads, self._seconds = ThreadPoolExecutor(count), seconds_per_task
@@ -113,7 +113,7 @@ class _Worker:
             process.terminate()
 
     def stop(self) -> int:
-        """It ends when its input does, and so also when this process is killed."""
+        """Close the worker's input, which ends it, and return its exit status."""
         process, self._process = self._process, None
         if process is None:
             return 0
@@ -124,7 +124,7 @@ class _Worker:
 
 
 def serve() -> None:
-    """The worker's side. A pass gets neither pipe as a standard stream."""
+    """Run tasks in a worker until its input ends. The pipes are moved, so that a pass's printing cannot reach them."""
     own_the_process()
     with open(os.dup(0), "rb") as tasks, open(os.dup(1), "wb") as results, unwinding_on_termination():
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

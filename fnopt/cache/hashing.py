@@ -1,4 +1,4 @@
-"""Keys, from values whose identity is certain."""
+"""Hashing plain values into cache keys."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ _CPU_FACTS = ("vendor_id", "cpu family", "model", "flags", "Features", "CPU impl
 
 
 def key_of(*parts: object) -> str:
-    """Raises UnknownIdentityError for anything but plain data and arrays."""
+    """Hash plain data and arrays into a key. Raise UnknownIdentityError for any other value."""
     return xxhash.xxh3_128_hexdigest(ascii(_plain((VERSION, parts))).encode())
 
 
 def own_key(plugin: object) -> str:
-    """What a pass or a host kernel says that it depends on."""
+    """Hash the `cache_key()` of a pass or a host kernel. Raise UnknownIdentityError if it has none."""
     method, name = getattr(plugin, "cache_key", None), getattr(plugin, "name", None)
     what = f"the pass {name!r}" if name else f"the host kernel {getattr(plugin, 'op_type', type(plugin).__name__)!r}"
     key = method() if callable(method) else None
@@ -40,7 +40,7 @@ def key_of_part(what: str, value: object) -> str:
 
 @functools.cache
 def cpu() -> str:
-    """What ONNX Runtime chooses kernels and layouts by. Where the system does not tell, this one machine."""
+    """Hash the CPU's model and features, by which ONNX Runtime picks kernels. If unknown, hash the host's name."""
     try:
         with open("/proc/cpuinfo", encoding="utf-8") as file:
             first = file.read(1 << 14).partition("\n\n")[0]

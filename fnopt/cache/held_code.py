@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import xxhash
 
 from fnopt.cache.code import UnknownIdentityError
-from fnopt.cache.keys import own_key
+from fnopt.cache.hashing import own_key
 from fnopt.cache.libraries import LIBRARIES
 
 _Members: TypeAlias = Iterable[tuple[object, object]]
@@ -27,14 +27,14 @@ _CONTAINER_MODULES = {"builtins", "collections", "functools", "itertools", "queu
 """Other objects of the standard library, such as a logger, lead to the whole program and are not looked into."""
 
 
-class Holdings:
-    """Raises UnknownIdentityError if some of the code is in no file, or if a pass that is held has no key."""
+class HeldCode:
+    """The code that a plugin object refers to. Code in no file, or an inner pass without a key, is an error."""
 
     def __init__(self, plugin: object) -> None:
         self.modules: set[str] = set()
         """The modules that define the passes, the functions and the other callables."""
         self.data_modules: set[str] = set()
-        """Those of the other objects. An installed library among these counts by its version, and is not read."""
+        """The modules that define the other objects. An installed library among these counts by its version."""
         self._placed: list[tuple[object, ...]] = []
         self._seen: dict[int, tuple[object, int]] = {}
         self._pending: deque[tuple[object, int, bool]] = deque([(plugin, 0, False)])
@@ -42,11 +42,11 @@ class Holdings:
             self._visit(*self._pending.popleft())
 
     def identity(self) -> object:
-        """Which code is held in which place, as the same passes in another order give another result."""
+        """Return which code is held in which place, since the same passes in another order give another result."""
         return self._placed
 
     def _visit(self, thing: object, place: int, is_within_data: bool) -> None:
-        """`place` is a hash of the way from the plugin to `thing`."""
+        """Record the code of `thing`, and queue its members. `place` is a hash of the path from the plugin to it."""
         kind, is_plugin = type(thing), _is_plugin(thing)
         if id(thing) in self._seen:
             if place != _ANYWHERE and (is_plugin or callable(thing)):
@@ -91,7 +91,7 @@ class Holdings:
 
 
 def _is_plugin(thing: object) -> bool:
-    """Whether it is a pass or a host kernel. No code of the object's own is run to find out."""
+    """Return True for a pass or a host kernel, without running any of the object's code."""
     if isinstance(thing, type) or (_is_standard(type(thing).__module__) and not _is_namespace(thing)):
         return False
     run, name, key = (inspect.getattr_static(thing, each, None) for each in ("run", "name", "cache_key"))
@@ -120,7 +120,7 @@ def _function_members(function: types.FunctionType) -> _Members:
 
 
 def _global_data(function: types.FunctionType) -> _Members:
-    """Such as a list that other modules add their passes to. Global code is found by following the imports."""
+    """Yield the global data that a function reads, such as a list of passes. Global code is found by its imports."""
     module = _module_of(function)
     if _is_standard(module) or _package(module) in ("fnopt", *LIBRARIES):
         return
@@ -164,7 +164,7 @@ def _object_members(thing: Any) -> _Members:
 
 
 def _standard_members(thing: Any) -> list[object]:
-    """Of a method, a partial, a property, an iterator and their like, which keep them where `vars` does not look."""
+    """Return what a method, partial, property or iterator refers to, which `vars` does not show."""
     if hasattr(thing, "cache_info"):  # what functools.cache has stored changes from call to call
         return [thing.__wrapped__]
     if isinstance(thing, types.FrameType | types.TracebackType):
