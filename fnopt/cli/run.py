@@ -69,7 +69,7 @@ def command(
         if output:
             run_files.save_arrays(output, arrays)
         if trace:
-            run_files.save_trace(trace, timed)
+            run_files.save_atomically(trace, timed.save_trace)
     outputs = [{"name": name, "dtype": array.dtype.name, "shape": list(array.shape)} for name, array in arrays.items()]
     if as_json:
         report = {"outputs": outputs, "seconds": seconds, "inputs": "given" if inputs else "generated"}

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from fnopt.errors import SaveError
 from fnopt.jobs.report import Report
 from fnopt.model.memory import collection_paused
 from fnopt.model.save import Packed, Saved, failing_to_write, save
-from fnopt.model.sources import SourceFile
 from fnopt.model.stream import Progress
 from fnopt.paths import names_a_folder
 
@@ -19,10 +18,8 @@ if TYPE_CHECKING:
     import onnx
     import onnx_ir as ir
 
-
-class Files(Protocol):
-    file: SourceFile | None
-    data_files: list[SourceFile]
+    from fnopt.cache.content import Content
+    from fnopt.model.load import Loaded
 
 
 class Result:
@@ -32,7 +29,7 @@ class Result:
     """
 
     def __init__(
-        self, model: ir.Model | Packed, report: Report, source: Files, unpacked: ir.Model | None = None
+        self, model: ir.Model | Packed, report: Report, source: Content | Loaded, unpacked: ir.Model | None = None
     ) -> None:
         """If `model` is packed, `unpacked` may be the same model as IR, which saves unpacking it."""
         self.report = report

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,6 @@ from fnopt.jobs.compile import CompiledExecutable
 from fnopt.model.atomic import Transaction
 from fnopt.model.save import failing_to_write
 from fnopt.runtime.archives import write_arrays
-from fnopt.runtime.profile import Profile
 
 if TYPE_CHECKING:
     from fnopt.model.weights import Array
@@ -38,20 +37,16 @@ def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
 
 def named_arrays(executable: CompiledExecutable, outputs: list[Any]) -> dict[str, Array]:
     """Flatten outputs into arrays by name. A member of a sequence or map is `NAME/0` or `NAME/key`."""
+    names = [arg.name for arg in executable.get_outputs()]
+    return dict(pair for name, value in zip(names, outputs, strict=True) for pair in _flattened(name, value))
 
-    def flatten(name: str, value: Any) -> dict[str, Array]:
-        if isinstance(value, list | dict):
-            members = value.items() if isinstance(value, dict) else enumerate(value)
-            return {
-                inner: array for key, member in members for inner, array in flatten(f"{name}/{key}", member).items()
-            }
-        return {} if value is None else {name: np.asarray(value)}
 
-    return {
-        n: a
-        for arg, value in zip(executable.get_outputs(), outputs, strict=True)
-        for n, a in flatten(arg.name, value).items()
-    }
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, list | dict):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flattened(f"{name}/{key}", member)
+    elif value is not None:
+        yield name, np.asarray(value)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -59,13 +54,9 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         with draft.open("wb") as file:
             write_arrays(file, arrays)
 
-    _save(path, write)
+    save_atomically(path, write)
 
 
-def save_trace(path: Path, profile: Profile) -> None:
-    _save(path, profile.save_trace)
-
-
-def _save(path: Path, write: Callable[[Path], None]) -> None:
+def save_atomically(path: Path, write: Callable[[Path], None]) -> None:
     with failing_to_write(path), contextlib.closing(Transaction(path)) as transaction:
         transaction.commit(transaction.draft(write))
