@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 
 import fnopt
 from fnopt.jobs.blame import rules_to_blame
-from fnopt.passes.standard import extensions
+from fnopt.passes.standard import rule_set
 from fnopt.rewrite.rule import rule
 from fnopt.testing import assert_unchanged
 from tests.support import assert_same_results, parse
@@ -122,7 +122,7 @@ def test_the_wrong_rule_of_the_standard_pass_is_found_not_the_one_that_cleared_i
         inner = node.inputs[0].made_by("Abs")
         return inner and rewriter.add("Sin", inner.inputs[0])
 
-    monkeypatch.setattr(extensions, "RULES", (*extensions.RULES, ignore_abs))
+    monkeypatch.setattr(rule_set, "RULES", (*rule_set.RULES, ignore_abs))
     with pytest.raises(fnopt.VerificationError, match="--skip ignore_abs avoids it"):
         fnopt.optimize(parse(MODEL))
     assert_same_results(fnopt.optimize(parse(MODEL), options={"skip": "ignore_abs"}).to_proto(), parse(MODEL))
