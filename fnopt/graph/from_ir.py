@@ -115,20 +115,19 @@ class WorkingGraph:
         return value
 
     def _unpack_node(self, source: ir.Node, graph: Graph, scope: _Scope) -> None:
-        values = scope.values
-        inputs = [ABSENT if value is None else values[value] for value in source.inputs]
+        values, domain, op_type = scope.values, source.domain, source.op_type
         attributes = list(source.attributes.data.values())
         if scope.arguments is not None:
             attributes = bind_attributes(attributes, scope.arguments)
         is_control = source.name in self._control_names and graph.parent is None and scope.arguments is None
-        is_plain = not is_control and (source.domain, source.op_type) not in self.opaque
+        is_plain = not is_control and (domain, op_type) not in self.opaque
+        inputs = [ABSENT if value is None else values[value] for value in source.inputs]
         function = self._inline.get(source.op_identifier()) if is_plain and self._inline else None
         if function is not None and _can_inline(source, attributes, function):
             self._unpack_call(source, function, inputs, attributes, graph, scope)
             return
         is_plain = is_plain and not source.overload and not source.device_configurations
-        is_constant = is_plain and source.op_type == "Constant" and not source.domain
-        tensor = constant_tensor(attributes) if is_constant else None
+        tensor = constant_tensor(attributes) if op_type == "Constant" and is_plain and not domain else None
         if tensor is not None and not self._is_held_back(tensor):
             values[source.outputs[0]] = self.constants.of_tensor(tensor, source.outputs[0])
             return
@@ -137,8 +136,8 @@ class WorkingGraph:
             for attribute in attributes
             if attribute.type in _SUBGRAPH and not attribute.is_ref()
         }
-        least = 2 if source.op_type == "Loop" else 0  # its first two inputs are optional, but must be listed
-        while len(inputs) > least and inputs[-1] is ABSENT and is_plain and not source.domain:
+        least = 2 if op_type == "Loop" else 0  # its first two inputs are optional, but must be listed
+        while len(inputs) > least and inputs[-1] is ABSENT and is_plain and not domain:
             inputs.pop()
         outputs = list(source.outputs)
         while outputs and not outputs[-1].name:

@@ -23,6 +23,7 @@ from fnopt.jobs.request import Request
 from fnopt.jobs.verify import Verifier, judge_by_budget
 from fnopt.model.load import Loaded
 from fnopt.model.memory import collection_paused
+from fnopt.model.walk import with_same_graphs
 from fnopt.outcome import Verification
 from fnopt.passes.sequence import StageResult
 from fnopt.runtime.type_notes import repair_type_notes
@@ -39,10 +40,20 @@ class Job:
         self._control_rets = request.context().control_rets
         self._pass_seconds, self._may_need_repair = 0.0, True
         self._stages_done = 0
+        self._unchanged: ir.Model | None = None
+        """The prepared model, if the pass is known to leave its graphs as they are."""
 
     def transform(self) -> tuple[ir.Model, Report]:
         """Prepare the model, and run the pass."""
-        model, report = self._start()
+        if not all(stage.shares_working_graph for stage in self._sequence.stages):
+            return self._run_pass(*self._start())
+        with collection_paused():
+            model, report = self._start()
+            if self._request.checks and self._request.changes.opset is None:
+                self._unchanged = with_same_graphs(model)  # the engine writes new graphs, and does not edit these
+            return self._run_pass(model, report)
+
+    def _run_pass(self, model: ir.Model, report: Report) -> tuple[ir.Model, Report]:
         context, start = self._context(), time.perf_counter()
         try:
             for result in self._sequence.run_stages(model, context):
@@ -135,7 +146,8 @@ class Job:
 
     def _reference(self) -> ir.Model:
         """Return the model that the result is compared with, which has the user's edits but its own opset."""
-        return self._prepared(dataclasses.replace(self._request.changes, opset=None))
+        reference, self._unchanged = self._unchanged, None
+        return reference or self._prepared(dataclasses.replace(self._request.changes, opset=None))
 
     def _start(self) -> tuple[ir.Model, Report]:
         source = self._source

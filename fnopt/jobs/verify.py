@@ -47,13 +47,13 @@ class Verifier:
         `source` returns the model before the user's edits. If ONNX Runtime loads that, it must load the candidate.
         Without a reference, nothing was rewritten, and that is the only check.
         """
-        from fnopt.verify import comparison  # brings in ONNX Runtime, which verify=False does without
-        from fnopt.verify.tolerance import Tolerance
-
-        start, feeds = time.perf_counter(), self.checks.feeds if feed is None else [feed]
-        tolerance = Tolerance(self.checks.rtol, self.checks.atol)
-        promises = Promises(self.checks.nonempty, self.checks.trust_names)
         with collection_paused():
+            from fnopt.verify import comparison  # brings in ONNX Runtime, which verify=False does without
+            from fnopt.verify.tolerance import Tolerance
+
+            start, feeds = time.perf_counter(), self.checks.feeds if feed is None else [feed]
+            tolerance = Tolerance(self.checks.rtol, self.checks.atol)
+            promises = Promises(self.checks.nonempty, self.checks.trust_names)
             if reference is None:
                 verification = comparison.check_loading(candidate, source)
             else:

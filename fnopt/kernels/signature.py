@@ -73,24 +73,29 @@ class Signature:
         """Return why a node cannot have inputs of these types, or None if it can."""
         if len(dtypes) not in self.input_counts:
             return f"the operator does not take {len(dtypes)} input{'s' * (len(dtypes) != 1)}"
-        for first, *others in self._bind(dtypes).values():
+        for first, *others in self.bind_types(dtypes).values():
             if others:
                 return f"its inputs must be of one type, and are {first.name.lower()} and {others[0].name.lower()}"
         return None
 
     def output_types(self, dtypes: Sequence[ir.DataType | None], count: int) -> list[ir.DataType | None]:
         """Return the element types of `count` outputs, as far as the types of the inputs decide them."""
-        bound = {variable: types[0] for variable, types in self._bind(dtypes).items() if len(types) == 1}
-        outputs = (_at(self.output_parameters, index) for index in range(count))
-        return [output.only_type or bound.get(output.variable) for output in outputs]
+        return list(_output_types(self, tuple(dtypes), count))
 
-    def _bind(self, dtypes: Sequence[ir.DataType | None]) -> dict[str | None, list[ir.DataType]]:
+    def bind_types(self, dtypes: Sequence[ir.DataType | None]) -> dict[str | None, list[ir.DataType]]:
         """Return the distinct types that the inputs give to each type variable."""
         bound: dict[str | None, list[ir.DataType]] = defaultdict(list)
         for index, dtype in enumerate(dtypes if self.input_parameters else ()):
             if dtype and (variable := _at(self.input_parameters, index).variable) and dtype not in bound[variable]:
                 bound[variable].append(dtype)
         return bound
+
+
+@functools.lru_cache(maxsize=1024)
+def _output_types(known: Signature, dtypes: tuple[ir.DataType | None, ...], count: int) -> list[ir.DataType | None]:
+    bound = {variable: types[0] for variable, types in known.bind_types(dtypes).items() if len(types) == 1}
+    outputs = (_at(known.output_parameters, index) for index in range(count))
+    return [output.only_type or bound.get(output.variable) for output in outputs]
 
 
 @functools.cache

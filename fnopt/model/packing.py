@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 
 import onnx
@@ -67,6 +68,7 @@ def redirect_weights(model: ir.Model, moved: Mapping[int, Data]) -> None:
     """Give the weights of `model` another place to read from, by the `id` of their data."""
     for value in Contents(model).initializers:
         if isinstance(weight := value.const_value, Weight):
+            value.const_value = weight = copy.copy(weight)  # the verifier's reference may share the old one
             weight.data = weight.raw = moved.get(id(weight.data), weight.data)
 
 

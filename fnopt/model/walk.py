@@ -81,3 +81,19 @@ class Contents:
                 self._graphs.append(attribute.value)
             elif kind == ir.AttributeType.GRAPHS:
                 self._graphs += attribute.value
+
+
+def with_same_graphs(model: ir.Model) -> ir.Model:
+    """Return a second model that keeps `model`'s present graph and functions, even if `model` gets new ones."""
+    return ir.Model(
+        model.graph,
+        ir_version=model.ir_version,
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        domain=model.domain,
+        model_version=model.model_version,
+        doc_string=model.doc_string,
+        functions=list(model.functions.values()),
+        metadata_props=dict(model.metadata_props),
+        device_configurations=model.device_configurations,
+    )

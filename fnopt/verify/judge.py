@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from fnopt.model.walk import Contents
 from fnopt.outcome import Verification
 from fnopt.verify import wording
 from fnopt.verify.inputs.values import Feed
@@ -90,7 +91,7 @@ class Judge:
         contexts = [model.context for model in (self._pair.reference, self._pair.candidate)]
         has_other_domains = any(node.domain for node in self._pair.candidate.graph.walk())
         is_hidden = has_other_domains or any(
-            each.control_nodes or each.seeds or each.host_kernels.keys() & _operators(each.model) for each in contexts
+            each.control_nodes or each.seeds or _calls_one_of(each.model, each.host_kernels) for each in contexts
         )
         return is_hidden or bool(self._pair.reference.watched or self.missing) or self._tolerance != Tolerance()
 
@@ -223,8 +224,8 @@ def _described(found: Differences) -> Differences:
     return {name: difference for name, difference in found.items() if difference.description}
 
 
-def _operators(model: ir.Model) -> set[tuple[str, str]]:
-    return {(node.domain, node.op_type) for node in model.graph.all_nodes()}
+def _calls_one_of(model: ir.Model, operators: Collection[tuple[str, str]]) -> bool:
+    return bool(operators) and any((node.domain, node.op_type) in operators for node in Contents(model).nodes)
 
 
 def _size(feed: Feed) -> int:
