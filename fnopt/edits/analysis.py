@@ -1,4 +1,4 @@
-"""Deriving all that follows from a model's input shapes."""
+"""Deriving the types and shapes that follow from a model's input shapes."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Analysis(Inference):
     """
 
     def forget(self) -> None:
-        """Drop what has been derived of the nodes' results, so that packing leaves their notes as they are."""
+        """Drop the derived shapes and constants, so that writing the graph leaves the declared shapes as they are."""
         for node in self.working.graph.walk():
             for value in node.outputs:
                 value.tensor = value.shape = None
@@ -76,21 +76,21 @@ class Analysis(Inference):
             reader.input_changed()
 
     def _overhang(self, node: Node) -> None:
-        """ONNX Runtime lets a pool's window overhang a small input, which gives one window or none."""
+        """Derive the shape of a pool whose window is larger than its input. ONNX Runtime gives one window or none."""
         source, lengths = node.inputs[0], static(window_counts(node))
         if source.shape and lengths and min(lengths) >= 0 and not node.attrs.get("ceil_mode"):
             self.record(node.output, source.dtype, (*source.shape[:2], *lengths))
 
 
 def window_counts(node: Node) -> tuple[Dim, ...] | None:
-    """How many windows fit along each spatial axis, rounded toward zero as ONNX Runtime does for a pool."""
+    """Count the windows along each spatial axis, rounding toward zero as ONNX Runtime does for a pool."""
     axes = list(window_room(node))
     counts = tuple(1 + (room // step if room >= 0 else -(-room // step)) for _, room, step in axes)
     return counts if len(counts) + 2 == node.inputs[0].rank else None
 
 
 def window_room(node: Node) -> Iterator[tuple[int, int, int]]:
-    """For the spatial axes of a known size: the axis, how far the window can slide along it, and the stride."""
+    """For each spatial axis of known size, yield the axis, how far the window can slide along it, and the stride."""
     dims, attrs = node.inputs[0].shape or (), node.attrs
     weights = node.input(3 if node.op_type == "QLinearConv" else 1).shape or ()
     window, count = attrs.get("kernel_shape") or weights[2:], len(dims) - 2
@@ -105,7 +105,7 @@ def window_room(node: Node) -> Iterator[tuple[int, int, int]]:
 
 
 def taken_branch(node: Node) -> Graph | None:
-    """The branch of an If whose condition is the same on every input."""
+    """Return the branch that an If always takes, or None if that depends on the inputs."""
     condition = static(node.inputs[0].items) if node.op == "If" else None
     return node.bodies["then_branch" if condition[0] else "else_branch"][0] if condition else None
 

@@ -12,7 +12,7 @@ InputShape: TypeAlias = Sequence[int | str | None]
 
 @dataclass(frozen=True)
 class Changes:
-    """What applies before the pass, whichever it is."""
+    """The user's edits, which apply before any pass."""
 
     input_shapes: Mapping[str, InputShape] = field(default_factory=dict)
     """By input. The name "" stands for the only input."""

@@ -16,7 +16,7 @@ _Shape: TypeAlias = Sequence[int | str | None]
 
 
 def freeze_defaults(model: ir.Model) -> None:
-    """KeyLock the inputs that have a default into constants."""
+    """Turn the inputs that have a default into constants."""
     inputs = model.graph.inputs
     if any(value.is_initializer() for value in inputs):
         inputs[:] = [value for value in inputs if not value.is_initializer()]

@@ -1,4 +1,4 @@
-"""Proofs that no input of the requested shapes can run.
+"""Detecting input shapes with which a model cannot run.
 
 A check here may object only to what ONNX Runtime fails on whatever the sizes that are still dynamic, zero included.
 """
@@ -61,7 +61,7 @@ def _enters_its_body(node: Node) -> bool:
 
 
 def _conflict(node: Node, analysis: Analysis) -> str | None:
-    """Why inference gave up on the node, if that is because it cannot run."""
+    """Return why the node cannot run on its operands, or None if inference gave up on it for another reason."""
     axes, rank = node.ints("axes") or (), node.input(0).rank or 1
     if len({axis % rank for axis in axes}) < len(axes):  # ONNX Runtime puts up with an axis that is given twice
         return None

@@ -34,7 +34,7 @@ def describe_outputs(analysis: Analysis, outputs: Sequence[ir.Value], notes: lis
 
 
 def fix_named_sizes(analysis: Analysis, outputs: Sequence[ir.Value], sizes: Mapping[str, int]) -> None:
-    """Where an unknown operator hides an output's size, take the model's word that it is that of a fixed input.
+    """Where an unknown operator hides an output's size, use the size of the fixed input dimension of that name.
 
     Exporters reuse names carelessly, so a name is not believed if any derived size contradicts it.
     """

@@ -16,7 +16,7 @@ from fnopt.edits.outputs import describe_outputs, fix_named_sizes
 
 
 def prepare(model: ir.Model, changes: Changes, control_rets: Collection[str], notes: list[str]) -> ir.Model:
-    """Apply `changes` to a model that is ours to edit."""
+    """Apply `changes` to `model` in place, and return it."""
     if changes.freeze_defaults:
         freeze_defaults(model)
     fixes_shapes = bool(changes.dims or changes.input_shapes)

@@ -52,7 +52,7 @@ class Constants:
         return value
 
     def transposed(self, matrix: Value) -> Value | None:
-        """If it lies in the source's files, in elements of a size that NumPy has integers of."""
+        """Return a matrix transposed without reading it yet, or None unless it is stored raw in a source file."""
         weight = matrix.tensor
         if not (isinstance(weight, Weight) and isinstance(data := weight.data, Stored) and data.field in RAW_FIELDS):
             return None
@@ -62,7 +62,7 @@ class Constants:
     def computed(
         self, compute: Callable[..., Array], operands: Sequence[Value], dtype: ir.DataType, dims: Sequence[int]
     ) -> Value:
-        """`compute(*arrays)` as a constant. A large one is not computed until it is written."""
+        """Return `compute(*arrays)` as a constant. A large one is not computed until it is written."""
         tensors = [operand.tensor for operand in operands]
 
         def run() -> Array:

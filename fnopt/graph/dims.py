@@ -98,7 +98,7 @@ class Ring:
         self.polynomials: dict[frozenset[tuple[Monomial, int]], Expr] = {}
 
     def atom(self, kind: str, operands: tuple[Hashable, ...], low: float = 0, high: float = math.inf) -> Dim:
-        """The same unknown for the same arguments."""
+        """Return the unknown for these arguments. Equal arguments give the same unknown."""
         atom = self._atoms.get((kind, operands))
         if atom is None:
             atom = self._atoms[kind, operands] = Atom(len(self.atoms), kind, operands, low, high)
@@ -125,7 +125,7 @@ class Ring:
         return self.polynomials.setdefault(key, Expr(self, terms))
 
     def floor_divide(self, dim: Dim, divisor: int) -> Dim:
-        """`dim // divisor`, for a positive divisor."""
+        """Return `dim // divisor`, for a positive divisor."""
         terms = terms_of(dim)
         whole = self.polynomial({m: factor // divisor for m, factor in terms.items() if not m or not factor % divisor})
         rest = dim - whole * divisor
@@ -144,13 +144,13 @@ def atoms_of(dim: Dim) -> list[Atom]:
 
 
 def as_product(dim: Dim) -> tuple[Monomial, int] | None:
-    """The atoms and the factor of a size that is a single term."""
+    """Return the atoms and the factor of a size that has a single term, or else None."""
     terms = terms_of(dim)
     return next(iter(terms.items())) if len(terms) == 1 else None
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
-    """The least and the most that `dim` can be."""
+    """Return the lowest and the highest value that `dim` can have."""
     if isinstance(dim, int):
         return dim, dim
     if dim.atom:
@@ -182,12 +182,12 @@ def product(dims: Shape) -> Dim:
 
 
 def with_rank(dims: tuple[_Dim, ...], rank: int) -> tuple[_Dim | int, ...]:
-    """With ones in front, as broadcasting sees it."""
+    """Return the shape padded with leading ones up to `rank`, as broadcasting does."""
     return (1,) * (rank - len(dims)) + dims
 
 
 def static(dims: Shape | None) -> tuple[int, ...] | None:
-    """`dims`, if they are all numbers."""
+    """Return `dims` if they are all numbers, or else None."""
     if dims is None or Expr in map(type, dims):
         return None
     return dims  # type: ignore[return-value]

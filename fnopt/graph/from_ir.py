@@ -1,4 +1,4 @@
-"""From onnx_ir to the working graph. Constant nodes become constants, and calls become the functions' bodies."""
+"""Converting an onnx_ir graph to a working graph. Constant nodes become constants, and calls can be inlined."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 @dataclass(frozen=True)
 class Promises:
-    """What a caller may vouch for about the inputs' dynamic dimensions."""
+    """What the user has promised about the dynamic dimensions of the inputs."""
 
     nonempty: bool = False
     one_size_per_name: bool = False
@@ -36,7 +36,7 @@ class Promises:
 
 @dataclass
 class _Scope:
-    """What names mean in the graph or the call that is being unpacked."""
+    """The values and attributes that are visible in the graph, or in the inlined call, that is being converted."""
 
     values: dict[ir.Value, Value] = field(default_factory=dict)
     arguments: Mapping[str, ir.Attr] | None = None
@@ -45,7 +45,7 @@ class _Scope:
 
 
 class WorkingGraph:
-    """A main graph or a function's body, unpacked, with all that its subgraphs share."""
+    """A main graph or a function's body in fnopt's own form, with the opsets, sizes and constants of its subgraphs."""
 
     def __init__(
         self,
@@ -185,7 +185,7 @@ class WorkingGraph:
     def _understand(
         self, source: ir.Node, inputs: list[Value], outputs: list[ir.Value], attributes: list[ir.Attr]
     ) -> Signature | None:
-        """The node's signature, if the node fits it. Rules can then rely on its inputs and attributes being there."""
+        """Return the node's signature if the node fits it, so that rules can rely on its inputs and attributes."""
         if not source.domain and self.opset < UNDERSTOOD_OPSETS.start:
             return None
         known = any_signature(source.op_type, self.opset_imports.get(source.domain, 0), source.domain)
@@ -204,7 +204,7 @@ class WorkingGraph:
 
 
 def bind_attributes(attributes: list[ir.Attr], arguments: Mapping[str, ir.Attr]) -> list[ir.Attr]:
-    """Give each reference the caller's attribute. Where there is none, the operator's own default applies."""
+    """Replace each attribute reference by the caller's attribute, or drop it if the caller gives none."""
     bound = [attribute for attribute in attributes if attribute.ref_attr_name is None]
     for attribute in attributes:
         if attribute.ref_attr_name is not None and (given := arguments.get(attribute.ref_attr_name)):

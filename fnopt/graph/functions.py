@@ -16,7 +16,7 @@ _RUNTIME_DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 def inlinable_functions(
     model: ir.Model, overridden: Collection[tuple[str, str]] = ()
 ) -> dict[ir.OperatorIdentifier, ir.Function]:
-    """The functions whose nodes mean the same under the model's opsets, or under those of the functions before."""
+    """Return the functions that can be inlined, as their nodes mean the same under the model's opsets."""
     found = {}
     opsets = dict(model.opset_imports)
     for identifier, function in model.functions.items():
@@ -31,7 +31,7 @@ def inlinable_functions(
 
 
 def merged_opsets(opsets: Mapping[str, int], functions: Iterable[ir.Function]) -> dict[str, int]:
-    """`opsets`, and each other domain at the version of the first function that imports it."""
+    """Return `opsets` plus each further domain, at the version of the first function that imports it."""
     merged = dict(opsets)
     for function in functions:
         for domain, version in function.opset_imports.items():

@@ -1,4 +1,4 @@
-"""A model as lines that compare well: ONNX text, but with each constant where it is used, and weights as digests."""
+"""Printing a model for diffs: like ONNX text, but with constants inline and weights as digests."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _comma = ", ".join
 
 
 def model_lines(model: ir.Model, *, canonical: bool = False) -> list[str]:
-    """With `canonical`, two models that differ only in inner names, node order and declared shapes get the same."""
+    """Return the model as lines of text. `canonical` hides inner names, node order and declared shapes."""
     opsets = ", ".join(f'"{domain}" : {version}' for domain, version in sorted(model.opset_imports.items()))
     lines = [] if canonical else [f"<ir_version: {model.ir_version}, opset_import: [{opsets}]>"]
     main = working_graph(model, "run", inline=False).graph
@@ -78,7 +78,7 @@ class _Lister:
 
 
 def _by_need(graph: Graph) -> list[Node]:
-    """Depth first from the outputs, and then whatever they do not need."""
+    """Order the nodes depth first from the outputs, followed by those that no output needs."""
     for index, value in enumerate(graph.outputs):
         if value.producer and value.producer.graph is graph:
             value.producer.position = min(value.producer.position, index - graph.output_count)
@@ -113,7 +113,7 @@ def unified_diff(before: list[str], after: list[str]) -> Iterator[str]:
 
 class _Matcher(difflib.SequenceMatcher[str]):
     def find_longest_match(self, alo: int = 0, ahi: Any = None, blo: int = 0, bhi: Any = None) -> difflib.Match:
-        """Near the middle, if it can. Taking the first of many equal ones, as difflib does, takes quadratic time."""
+        """Prefer a match near the middle. difflib takes the first of many equal ones, which takes quadratic time."""
         middle, search = (alo + ahi) // 2, super().find_longest_match
         near = search(max(alo, middle - 100), min(ahi, middle + 100), blo, bhi)
         return near if near.size else search(alo, ahi, blo, bhi)

@@ -18,7 +18,7 @@ CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 @final
 class Value:
-    """A tensor or other value, with all that is known of it on every input that the model accepts."""
+    """A tensor or other value, with its type and shape as far as they hold for every valid input of the model."""
 
     __slots__ = (
         "_array",
@@ -64,7 +64,7 @@ class Value:
         return None if self.shape is None else len(self.shape)
 
     def array(self) -> Array:
-        """The data of a constant. A large one is read or computed anew on each call."""
+        """Return the data of a constant. A large one is read or computed anew on each call."""
         if self._array is not None:
             return self._array
         assert self.tensor is not None
@@ -74,25 +74,25 @@ class Value:
         return array
 
     def scalar(self) -> Any:
-        """The one element of a constant, whatever its rank, or else None."""
+        """Return the element of a one-element constant of any rank, or else None."""
         if self.tensor is None or self.shape is None or any(dim != 1 for dim in self.shape):
             return None
         return self.array().item()
 
     def reader(self) -> Node | None:
-        """The node that reads this value, if it is read once, and in the graph that computes it."""
+        """Return the only node that reads this value, if it is in the same graph as the producer, or else None."""
         if len(self.uses) != 1 or self.producer is None:
             return None
         ((node, _),) = self.uses
         return node if node.graph is self.producer.graph else None
 
     def made_by(self, *ops: str) -> Node | None:
-        """The producer, if it is one of `ops`."""
+        """Return the producer if its operator is one of `ops`, or else None."""
         producer = self.producer
         return producer if producer is not None and producer.op in ops else None
 
     def only_from(self, *ops: str) -> Node | None:
-        """The producer, if it is one of `ops` and would die with this value's one reader."""
+        """Return the producer if its operator is one of `ops` and this value has only one reader, or else None."""
         producer = self.producer
         return producer if producer is not None and producer.op in ops and self.reader() else None
 
@@ -175,7 +175,7 @@ class Node:
 
     @property
     def label(self) -> str:
-        """What messages call it."""
+        """The name by which messages refer to the node."""
         return self.name or next((value.name for value in self.outputs if value.name), self.op_type)
 
     def describe(self) -> str:
@@ -187,19 +187,19 @@ class Node:
 
     @property
     def named_outputs(self) -> list[Value]:
-        """Without the optional ones that are left out."""
+        """The outputs, without the optional ones that are left out."""
         return [value for value in self.outputs if value.name != ""]
 
     def input(self, index: int) -> Value:
         return self.inputs[index] if index < len(self.inputs) else ABSENT
 
     def operand(self, name: str) -> Value:
-        """The input that the specification calls `name`."""
+        """Return the input that the specification calls `name`, or ABSENT."""
         assert self.signature is not None
         return self.input(self.signature.inputs.get(name, len(self.inputs)))
 
     def dims(self, name: str) -> Shape | None:
-        """Integers that are an attribute in some opsets and an input in others: () if absent, None if unknown."""
+        """Return a list of sizes that is an attribute or an input, by opset. It is () if absent, None if unknown."""
         if name in self.attrs:
             return tuple(self.attrs[name])
         value = self.operand(name)
@@ -208,7 +208,7 @@ class Node:
         return () if value is ABSENT else value.items
 
     def ints(self, name: str) -> tuple[int, ...] | None:
-        """Like `dims`, but None unless they are all numbers."""
+        """Like `dims`, but return None unless the sizes are all numbers."""
         return static(self.dims(name))
 
     def input_changed(self) -> None:
@@ -226,7 +226,7 @@ class Node:
             yield from graphs
 
     def reads(self) -> Iterator[Value]:
-        """Its inputs, and all that the nodes of its subgraphs read."""
+        """Iterate over the node's inputs, and over all the values that its subgraphs read."""
         if not self.bodies:
             return iter(self.inputs)
         return itertools.chain(self.inputs, *(body.reads() for body in self.subgraphs()))
@@ -254,7 +254,7 @@ class Graph:
         return self.result.inputs[: self.output_count]
 
     def sealed_scope(self) -> Graph | None:
-        """The innermost subgraph of an unknown operator that this graph is, or lies within.
+        """Return the innermost subgraph of an unknown operator that is or contains this graph, or None.
 
         Such an operator may find its subgraph's inputs and outputs by name, and may hide the outer graph from it.
         """
@@ -272,11 +272,11 @@ class Graph:
         return other is self
 
     def reads(self) -> Iterator[Value]:
-        """All that its nodes and its outputs read, in subgraphs too."""
+        """Iterate over all the values that the graph's nodes and outputs read, in subgraphs too."""
         return (value for node in (*self.nodes, self.result) if node.alive for value in node.reads())
 
     def captures(self) -> list[Value]:
-        """What its nodes read from the graphs around it, constants aside."""
+        """Return the values, other than constants, that the graph reads from the graphs around it."""
         homes = {value: value.producer.graph if value.producer else value.graph for value in self.reads()}
         return [value for value, home in homes.items() if home is not None and not self.encloses(home)]
 
@@ -304,7 +304,7 @@ class Graph:
         return list(ordered)
 
     def walk(self) -> Iterator[Node]:
-        """The live nodes, those of subgraphs included."""
+        """Iterate over the live nodes, including those of subgraphs."""
         for node in self.nodes:
             if node.alive:
                 yield node

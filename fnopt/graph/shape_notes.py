@@ -1,4 +1,4 @@
-"""The shapes to declare in a packed graph, so that they do not mislead a runtime.
+"""Choosing the shapes to declare in a written graph, so that they do not mislead a runtime.
 
 ONNX Runtime gives one tensor's memory to another whose shape has the same names, and fails if that one is larger. It
 also passes the names on from node to node, unless a note says otherwise. A model may well use one name for two sizes,
@@ -18,7 +18,7 @@ from fnopt.graph.nodes import Graph, Node, Value
 
 
 class ShapeNotes:
-    """It must be shown each graph's inputs and then its nodes, in order."""
+    """Declares the shapes of a written graph. Call `see_inputs` for each graph, then `write` for each node in order."""
 
     def __init__(self) -> None:
         self._sizes: dict[str, Dim] = {}
@@ -35,7 +35,7 @@ class ShapeNotes:
                 self._misleading.add(value)
 
     def write(self, node: Node, outputs: Sequence[ir.Value], declared: set[ir.Value]) -> None:
-        """Set the shapes of `outputs`, which are those of `node` packed. The `declared` ones must stay as they are."""
+        """Set the shapes of `outputs`, the written outputs of `node`. Those in `declared` stay as they are."""
         is_misled = not self._misleading.isdisjoint(node.reads()) or (bool(node.bodies) and self._results_mislead(node))
         for value, output in zip(node.outputs, outputs, strict=True):
             if output in declared or value.shape is None or value.dtype is None:
@@ -70,7 +70,7 @@ class ShapeNotes:
         return note
 
     def _name(self, size: Dim, wanted: str | None) -> str:
-        """`wanted`, unless another size has that name."""
+        """Return a name for `size`: `wanted`, unless another size has that name."""
         if wanted and self._sizes.setdefault(wanted, size) == size:
             self._names.setdefault(size, wanted)
             return wanted
@@ -84,7 +84,7 @@ class ShapeNotes:
 
 
 def refreshed_shape(value: Value, note: ir.Shape | None) -> ir.Shape:
-    """The derived shape, with the names that an earlier `note` has for its dynamic dimensions."""
+    """Return the derived shape, with the names that the declared shape `note` has for its dynamic dimensions."""
     assert value.shape is not None
     if note is None or len(note) != len(value.shape):
         note = ir.Shape([None] * len(value.shape))

@@ -40,7 +40,7 @@ class Sizes(Ring):
         return self.atom("size", (owner, axis), least)
 
     def element(self, owner: Hashable, index: int) -> Dim:
-        """An integer in a tensor of data. Unlike a size it may overflow, so no arithmetic is done on it."""
+        """Return an unknown for an integer in a tensor of data. It may overflow, so no arithmetic is done on it."""
         return self.atom("element", (owner, index), -math.inf)
 
     def minimum(self, a: Dim, b: Dim) -> Dim:
@@ -57,7 +57,7 @@ class Sizes(Ring):
         return self._bounded("max", _in_order(a, b), *map(max, bounds(a), bounds(b)))
 
     def broadcast(self, a: Dim, b: Dim) -> Dim:
-        """The size along an axis on which `a` meets `b`."""
+        """Return the size that results from broadcasting `a` against `b`."""
         if a == b or b == 1:
             return a
         if a == 1:
@@ -79,7 +79,7 @@ class Sizes(Ring):
         return self._bounded("broadcast", operands, 1 if all(map(positive, operands)) else 0, math.inf)
 
     def zero_copies(self, wanted: Dim, copied: Dim) -> Dim:
-        """The size that Reshape makes of `wanted` when a zero means `copied`."""
+        """Return the size that Reshape gives for the target `wanted`, where a zero means the input's size `copied`."""
         if wanted == 0:
             return copied
         if wanted == copied or positive(wanted) or _vanishes_with(copied, wanted):
@@ -87,7 +87,7 @@ class Sizes(Ring):
         return self.atom("copy", (wanted, copied), 1 if positive(copied) else 0)
 
     def quotient(self, dividend: Dim, divisor: Dim) -> Dim:
-        """`dividend / divisor`, where the node demands that it is whole."""
+        """Return `dividend / divisor`, for a node that runs only if the quotient is whole."""
         if isinstance(dividend, int) and isinstance(divisor, int):
             if not divisor or dividend % divisor:
                 raise ShapeError(f"{dividend} elements do not make rows of {divisor}")
@@ -117,7 +117,7 @@ class Sizes(Ring):
         return result
 
     def exact_quotient(self, dividend: Dim, divisor: Dim) -> Dim | None:
-        """The polynomial that gives `dividend` when multiplied by `divisor`, if one is found."""
+        """Return the polynomial that gives `dividend` when multiplied by `divisor`, or None if none is found."""
         if divisor == 0:
             return None
         quotient: Dim = 0
@@ -165,7 +165,7 @@ class Sizes(Ring):
             a, b = dividend, divisor * solved.dim
 
     def _solve(self, zero: Dim) -> Atom | None:
-        """Express the youngest atom by the others, if `zero == 0` allows it. Going by age rules out cycles."""
+        """Solve `zero == 0` for its newest atom, which rules out cycles, and return that atom or None."""
         atom = max(atoms_of(zero), key=lambda atom: atom.number, default=None)
         if atom is None or atom.kind == "element":
             return None
@@ -187,7 +187,7 @@ class Sizes(Ring):
         return dim
 
     def _covers(self, above: Monomial, below: Monomial) -> bool:
-        """Whether each size below was broadcast into one above, and so divides it."""
+        """Tell whether each size in `below` was broadcast into one in `above`, and so divides it."""
         spare = [_members(self.polynomial({(number,): 1})) for number in above]
         for number in below:
             wanted = _members(self.polynomial({(number,): 1}))
@@ -215,13 +215,13 @@ def _in_order(*dims: Dim) -> tuple[Dim, ...]:
 
 
 def _members(dim: Dim) -> set[Expr]:
-    """The sizes that were broadcast into `dim`, which is no constant."""
+    """Return the sizes that were broadcast into `dim`, which must not be a constant."""
     assert isinstance(dim, Expr)
     return set(cast(tuple[Expr, ...], dim.atom.operands)) if dim.atom and dim.atom.kind == "broadcast" else {dim}
 
 
 def _is_cut(minimum: Atom, members: set[Expr]) -> bool:
-    """A table cut to min(length, 512) rows meets `length` only where the two are equal, and so adds nothing to it."""
+    """Tell whether `minimum` is min(length, limit) for a length among `members`, and so adds nothing to them."""
     limits = _dims(minimum)
     return any(isinstance(limit, int) and limit > 1 for limit in limits) and not members.isdisjoint(limits)
 
@@ -234,7 +234,7 @@ def _may_be_one(dim: Dim) -> bool:
 
 
 def _operands_that_zero(atom: Atom) -> tuple[Dim, ...]:
-    """The operands of which any one, being zero, makes `atom` zero."""
+    """Return the operands that make `atom` zero if any one of them is zero."""
     if atom.kind in ("broadcast", "min"):
         return _dims(atom)
     return _dims(atom)[:1] if atom.kind in ("quotient", "floor") else ()

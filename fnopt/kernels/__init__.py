@@ -33,7 +33,7 @@ from fnopt.kernels.table import EXTRAS, KERNELS, Kernel
 
 
 def find_kernel(op: str, opset: int, attributes: Mapping[str, Any], output_count: int = 1, domain: str = "") -> Kernel:
-    """A function from the inputs of a standard operator, with None for an absent one, to its outputs.
+    """Return a function from a standard operator's inputs, with None for an absent one, to its outputs.
 
     Infinities and NaN are results like any other, so callers should turn NumPy's warnings about them off.
     If the attributes are not implemented, the function raises NotImplementedError when it is called.

@@ -64,7 +64,7 @@ def _erf(x: Array) -> Array:
 
 
 def _tail(x: Array) -> Array:
-    """Laplace's continued fraction for 1 - erf(x)."""
+    """Compute 1 - erf(x) by Laplace's continued fraction."""
     denominator = x
     for step in range(12, 0, -1):
         denominator = x + step / 2 / denominator
@@ -101,7 +101,7 @@ def leaky_relu(data: Array, alpha: float) -> Array:
 
 
 def _along_axis(function: Callable[[Array, int], Array], data: Array, axis: int, since: int) -> Array:
-    """Before opset 13, all the axes from `axis` on count as one."""
+    """Apply a function along `axis`. Before opset 13, all the axes from `axis` on count as one."""
     if not data.size:
         return data
     rows, axis = (data, axis) if since >= 13 else (data.reshape(math.prod(data.shape[:axis]), -1), 1)

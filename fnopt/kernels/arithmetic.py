@@ -120,7 +120,7 @@ def quantize_dynamically(x: Array) -> tuple[Array, ...]:
 
 
 def broadcast_by_axis(function: Any, a: Array, b: Array, broadcast: int = 0, axis: int | None = None) -> Any:
-    """Before opset 7, the second operand could be lined up with any axis of the first."""
+    """Line the second operand up with the given axis of the first, as the opsets before 7 allow."""
     return function(a, b if axis is None else b.reshape(b.shape + (1,) * (a.ndim - b.ndim - axis % a.ndim)))
 
 
@@ -130,6 +130,6 @@ def is_native(dtype: np.dtype[Any]) -> bool:
 
 
 def finite_range(dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """The lowest and the highest finite value, which stand in for the bounds that a Clip leaves out."""
+    """Return a type's lowest and highest finite value, which stand in for the bounds that a Clip leaves out."""
     kind = ir.DataType.from_numpy(dtype)
     return kind.min, kind.max

@@ -1,4 +1,4 @@
-"""Kernels for sequences, which are lists, optionals, which are their element or None, and maps, which are dicts."""
+"""Kernels for sequences (as lists), optionals (as their element or None) and maps (as dicts)."""
 
 from __future__ import annotations
 

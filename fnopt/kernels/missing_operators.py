@@ -41,7 +41,7 @@ for _op, _successor in _STAND_INS.items():
 def dropout(
     x: Array, ratio: Any = None, training_mode: Any = None, *, since: int, state: dict[str, Any], **attributes: Any
 ) -> tuple[Array, Array]:
-    """Each run goes on from the last one's draws. Before opset 7, it trains unless `is_test` is set."""
+    """Compute Dropout. Random draws continue from run to run. Before opset 7, it trains unless `is_test` is set."""
     if not (training_mode or attributes.get("is_test") == 0):
         return x, np.broadcast_to(np.ones((), bool if since >= 10 else x.dtype), x.shape)
     seed, share = attributes.get("seed"), 0.5 if ratio is None else np.asarray(ratio).item()
@@ -53,7 +53,7 @@ def dropout(
 
 @kernel("Multinomial")
 def multinomial(x: Array, dtype: int, sample_size: int, seed: float | None = None) -> Array:
-    """The largest of the log-probabilities plus Gumbel noise is a draw from them."""
+    """Draw classes, by taking the largest of the log-probabilities plus Gumbel noise."""
     rng = np.random.default_rng(None if seed is None else np.float32(seed).view(np.uint32))
     noise = rng.gumbel(size=(len(x), sample_size, x.shape[1]))
     return np.asarray((x[:, None] + noise).argmax(-1), ir.DataType(dtype).numpy())
@@ -61,7 +61,7 @@ def multinomial(x: Array, dtype: int, sample_size: int, seed: float | None = Non
 
 @kernel("Attention", "since", "output_count")
 def attention(*inputs: Any, since: int, output_count: int, **attributes: Any) -> tuple[Any, ...]:
-    """`onnx.reference` takes no mask of integers, and caps the scores even where the bare product is asked for."""
+    """Compute Attention, working around `onnx.reference`, which refuses integer masks and always caps the scores."""
     inputs = tuple(
         x.astype(inputs[0].dtype) if i == 3 and x is not None and x.dtype.kind in "iu" else x
         for i, x in enumerate(inputs)

@@ -15,7 +15,7 @@ from fnopt.model.weights import Array
 def batch_normalization(
     x: Array, *parameters: Array, epsilon: float, momentum: float, output_count: int, **mode: Any
 ) -> Any:
-    """Before opset 14, it is the number of outputs that says whether it is training."""
+    """Compute BatchNormalization. Before opset 14, the number of outputs says whether it is training."""
     gain, offset, mean, variance = (widened(p).reshape(p.shape + (1,) * (x.ndim - 1 - p.ndim)) for p in parameters)
     wide, statistics = widened(x), []
     if mode.get("training_mode") or output_count > 1:

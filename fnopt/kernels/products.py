@@ -25,7 +25,7 @@ def matmul(left: Array, right: Array) -> Array:
 
 @kernel("MatMulInteger")
 def matmul_integer(a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None) -> Array:
-    """NumPy has no fast product of integers, so this is made of float products short enough to be exact."""
+    """Multiply integers as float products that are short enough to be exact, since NumPy's integer product is slow."""
     left, right = a.astype(np.float32), b.astype(np.float32)
     if a_zero_point is not None:
         left -= a_zero_point.reshape(-1, 1) if a_zero_point.ndim == 1 < a.ndim else a_zero_point

@@ -32,7 +32,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
 
 @dataclass
 class _Cell:
-    """One direction of a layer. Each step takes the input's share of the gates and the state, and gives the state."""
+    """One direction of a layer. A step maps the input's share of the gates, and the state, to the next state."""
 
     recurrence: Array
     bias: Array
@@ -122,7 +122,7 @@ def _layer(
 
 
 def _unroll(step: Any, shares: Array, times: range, lengths: Array | None, state: Array, history: Array) -> None:
-    """Fills `history`, and leaves the last state in `state`. A sequence is skipped at the times past its length."""
+    """Run the cell over time, filling `history` and `state`. Times past a sequence's length are skipped."""
     for time in times:
         rows = slice(None) if lengths is None else lengths > time
         state[:, rows] = step(shares[time, rows], *state[:, rows])
@@ -132,7 +132,7 @@ def _unroll(step: Any, shares: Array, times: range, lengths: Array | None, state
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> Iterator[_Activation]:
-    """Each function that has an alpha or a beta takes the next one of the list."""
+    """Return the activation functions. Each that has an alpha or a beta takes the next one from its list."""
     given = {"alpha": iter(alphas), "beta": iter(betas)}
     for name in names:
         function, defaults = ACTIVATIONS[name.lower()]

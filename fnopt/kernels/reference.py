@@ -42,7 +42,7 @@ def evaluator(proto: onnx.GraphProto, input_names: Sequence[str], opsets: dict[s
 
 
 def _as_value(result: Any) -> Any:
-    """A tensor is an array even if it is a scalar, and its strings are objects."""
+    """Convert a result of `onnx.reference`: a scalar becomes an array, and strings become objects."""
     if not isinstance(result, np.ndarray | np.generic):
         return result
     return np.asarray(result, object if result.dtype.kind == "U" else None)

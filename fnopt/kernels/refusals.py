@@ -48,7 +48,7 @@ _LANGUAGES_WITH_OWN_CASES = ("tr", "az", "lt")
 
 
 def refusal(known: Signature, attributes: Mapping[str, Any]) -> str | None:
-    """Why no kernel can run this version of an operator with these attributes."""
+    """Return why no kernel can run this version of an operator with these attributes, or None if one can."""
     if missing := known.required - attributes.keys():
         return f"it lacks the attribute {min(missing)!r}"
     for name, value in attributes.items():
@@ -65,5 +65,5 @@ def refusal(known: Signature, attributes: Mapping[str, Any]) -> str | None:
 
 
 def is_hint(attribute: str) -> bool:
-    """The first opsets have a hint on memory, and onnx's checker lets tools leave notes under two underscores."""
+    """Tell whether an attribute has no effect: an early opset's hint on memory, or a tool's note named `__...`."""
     return attribute == "consumed_inputs" or attribute.startswith("__")

@@ -26,7 +26,7 @@ class _Axis:
     region: Array
 
     def positions(self, transformation: str) -> Any:
-        """Where each element of the result lies in the source."""
+        """Return the coordinate in the source of each element of the result."""
         x, (start, end), last = np.arange(self.new, dtype=np.float32), self.region, self.old - 1
         match transformation:
             case "asymmetric":
@@ -51,7 +51,7 @@ class _Axis:
 
 
 def scaled_length(length: int, scale: float) -> int:
-    """0.7 is a little less than that in float32, and only the rounding of the product makes 10 * 0.7 come to 7."""
+    """Return a scaled length. The product is rounded in float32, without which 10 * 0.7 would come to 6."""
     return int(np.float32(length) * np.float32(scale))
 
 
@@ -126,7 +126,7 @@ def _plan(shape: Sequence[int], roi: Any, scales: Any, sizes: Any, axes: Sequenc
 
 
 def _nearest(positions: Array, rounding: str | None, axis: _Axis) -> Any:
-    """Before opset 11 there is no `rounding`: it rounds down where it enlarges, and up where it shrinks."""
+    """Return the nearest indices. Before opset 11, they round down when enlarging and up when shrinking."""
     below = np.floor(positions)
     match rounding or ("ceil" if axis.scale < 1 else "floor"):
         case "floor":
@@ -137,7 +137,7 @@ def _nearest(positions: Array, rounding: str | None, axis: _Axis) -> Any:
 
 
 def cubic_weights(distance: Array, a: float) -> Array:
-    """Keys' cubic convolution kernel."""
+    """Compute Keys' cubic convolution kernel."""
     near, far = ((a + 2) * distance - (a + 3)) * distance**2 + 1, ((distance - 5) * distance + 8) * distance * a - 4 * a
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 

@@ -44,7 +44,7 @@ def grid_sample(x: Array, grid: Array, mode: str, padding_mode: str, align_corne
 
 
 def _taps(coordinate: Array, length: int, mode: str, padding: str, align_corners: int) -> list[tuple[Any, ...]]:
-    """For each element that counts along one axis: its index, its weight, and whether it is in the image."""
+    """For each source element that contributes along one axis, give its index, weight and whether it is inside."""
     position = (coordinate + 1) / 2 * (length - 1) if align_corners else ((coordinate + 1) * length - 1) / 2
     first = np.rint(position) if mode == "nearest" else np.floor(position)
     taps = []
@@ -62,7 +62,7 @@ def _taps(coordinate: Array, length: int, mode: str, padding: str, align_corners
 
 @kernel("RoiAlign")
 def roi_align(*inputs: Array, coordinate_transformation_mode: str = "output_half_pixel", **attributes: Any) -> Any:
-    """Opset 10 has no choice of transformation, and uses the one that later opsets do not have as their default."""
+    """Compute RoiAlign. Opset 10 always uses `output_half_pixel`, which is not the default of later opsets."""
     attributes["coordinate_transformation_mode"] = coordinate_transformation_mode
     return reference_kernel("RoiAlign", 16, attributes, 1)(*inputs)[0]
 

@@ -12,7 +12,7 @@ from fnopt.model.weights import Array
 
 @kernel("TopK")
 def top_k(x: Array, k: Any, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
-    """Of equal elements the first wins. The result is always sorted, which `sorted=0` allows too."""
+    """Compute TopK. The first of equal elements wins, and the result is always sorted, which `sorted=0` allows."""
     (count,), length = ints(k), x.shape[axis]
     if not 0 <= count <= length:
         raise ValueError(f"it cannot take {count} of {length} elements")

@@ -194,5 +194,5 @@ def _parameter(formal: Any, variable: str, is_homogeneous: bool) -> Parameter:
 
 
 def _at(parameters: Sequence[Parameter], index: int) -> Parameter:
-    """The last parameter may be variadic, and so covers all further indices."""
+    """Return the parameter for an index. The last parameter may be variadic, and so covers all further indices."""
     return parameters[min(index, len(parameters) - 1)]

@@ -1,4 +1,4 @@
-"""The kernels that fnopt has of its own, by operator.
+"""The table of fnopt's own kernels, by operator.
 
 A kernel names its parameters as the specification does, so that it serves both the opsets in which one of them is an
 attribute and those in which it is an input. It returns an array, or a tuple of outputs.
@@ -19,7 +19,7 @@ EXTRAS: dict[str, tuple[str, ...]] = {}
 
 
 def kernel(op: str, *extras: str) -> Callable[[_Function], _Function]:
-    """A kernel can ask for the `extras` "since" (its operator's version), "output_count" and "state" (per node)."""
+    """Register a kernel. `extras` may ask for "since" (the operator's version), "output_count" and "state"."""
 
     def register(function: _Function) -> _Function:
         KERNELS[op], EXTRAS[op] = function, extras
@@ -29,10 +29,10 @@ def kernel(op: str, *extras: str) -> Callable[[_Function], _Function]:
 
 
 def ints(operand: Any) -> tuple[int, ...]:
-    """A list of axes or sizes, whether it came as an attribute, as an input or not at all."""
+    """Return axes or sizes as Python integers, whether they came as an attribute, as an input or not at all."""
     return () if operand is None else tuple(np.ravel(operand).tolist())
 
 
 def widened(data: Array) -> Array:
-    """Sums of 16-bit floats lose most of their digits, and NumPy is slow at them."""
+    """Convert 16-bit floats to float32, as their sums lose most digits and NumPy is slow at them."""
     return data.astype(np.float32) if data.dtype.itemsize < 4 and data.dtype.kind not in "iub" else data

@@ -14,7 +14,7 @@ from fnopt.model.weights import Array
 
 
 def to_text(data: Array) -> Array:
-    """Numbers as ONNX Runtime writes them, with eight digits."""
+    """Write numbers as text, as ONNX Runtime does, with eight digits."""
     if data.dtype.kind in "iub":
         words = [str(int(number)) for number in data.ravel().tolist()]
     else:
@@ -24,7 +24,7 @@ def to_text(data: Array) -> Array:
 
 
 def from_text(data: Array, target: np.dtype[Any]) -> Array:
-    """The numbers in the widest type of the target's kind. An integer or a boolean drops the fraction."""
+    """Parse text as numbers of the widest type of the target's kind. An integer or a boolean drops the fraction."""
     if target.kind not in "iub":
         return data.astype(float)
     numbers = [int(word) if re.fullmatch(r"\s*[-+]?\d+\s*", word) else int(float(word)) for word in data.flat]
@@ -35,7 +35,7 @@ def from_text(data: Array, target: np.dtype[Any]) -> Array:
 def normalize(
     x: Array, case_change_action: str, is_case_sensitive: int, stopwords: Sequence[str] = (), locale: str = ""
 ) -> Array:
-    """Letters change their case by Unicode's rules, which `refusals` allows only for the locales that follow them."""
+    """Compute StringNormalizer with Unicode's case rules. `refusals` rejects the locales that have others."""
     if x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"it takes one row of strings, and got the shape {list(x.shape)}")
     fold = str if is_case_sensitive else str.lower

@@ -53,7 +53,7 @@ class _Window:
         return result
 
     def padded(self, data: Array, counts: Sequence[int], fill: Any) -> Array:
-        """With as much more at the end as the last window overhangs."""
+        """Pad the data, with extra padding at the end where the last window overhangs."""
         geometry = zip(data.shape[2:], self.pads, counts, self.strides, self.reaches, strict=True)
         widths = [
             (pad[0], max(pad[1], (n - 1) * stride + reach - length - pad[0]))
@@ -69,7 +69,7 @@ class _Window:
         return result
 
     def taps(self, data: Array, counts: Sequence[int]) -> Iterator[Array]:
-        """For each place in the window, the view of `data` that it slides over."""
+        """For each position in the window, yield the view of `data` that it slides over."""
         for place in itertools.product(*map(range, self.shape)):
             steps = zip(place, self.dilations, counts, self.strides, strict=True)
             yield _part(data, (slice(i * gap, i * gap + n * stride, stride) for i, gap, n, stride in steps))

@@ -1,4 +1,4 @@
-"""What a rewrite costs in nodes and bytes, and how many bytes there are to spend."""
+"""Limiting how much rewrites may add to the size of a model."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ _LEAST_ALLOWANCE, _GROWTH_PERCENT = 512, 1
 
 
 class Budget:
-    """New constants are paid for by those that they replace, or else out of one small allowance for the model."""
+    """The bytes that new constants may take: those of the constants that they replace, plus one small allowance."""
 
     def __init__(self, weight_bytes: int) -> None:
         self._allowance = max(_LEAST_ALLOWANCE, weight_bytes * _GROWTH_PERCENT // 100)
 
     def admits(self, added: Sequence[Node], replacements: Mapping[Value, Value], must_shrink: bool) -> bool:
-        """Whether a rewrite is affordable. If it is, it is charged."""
+        """Tell whether a rewrite fits the budget, and if so charge it."""
         fresh = set(added)
         used = {*replacements.values(), *(value for node in added for value in node.inputs)}
         constants = (v for v in used if v.tensor is not None and all(reader in fresh for reader, _ in v.uses))
@@ -41,7 +41,7 @@ class Budget:
 
 
 def _dying(replacements: Mapping[Value, Value]) -> tuple[int, int]:
-    """How many nodes, and how many bytes of constants, nothing would need after the replacements."""
+    """Count the nodes, and the bytes of constants, that would be unused after the replacements."""
     lost = Counter({old: len(old.uses) for old in replacements})
     for old, new in replacements.items():
         lost[new] -= len(old.uses)
@@ -61,7 +61,7 @@ def _dying(replacements: Mapping[Value, Value]) -> tuple[int, int]:
 
 
 def _file_bytes(value: Value) -> int:
-    """Integers that are stored as varints take less room than their type suggests."""
+    """Return a constant's size in the file, which for varints is less than its type suggests."""
     tensor = value.tensor
     if isinstance(tensor, Weight) and isinstance(tensor.data, Stored):
         return tensor.data.length

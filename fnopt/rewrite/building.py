@@ -21,7 +21,7 @@ _MOST_READERS_SEARCHED = 32
 
 
 def reshaped(rewriter: Rewriter, value: Value, shape: Shape, *, may_compute: bool = False) -> Value | None:
-    """`value` in another shape, by at most one node, and unless `may_compute` with no others to work out sizes."""
+    """Reshape `value` with at most one node, or return None. `may_compute` allows more nodes to compute sizes."""
     source = value.shape
     if source == shape:
         return value
@@ -44,7 +44,7 @@ def reshaped(rewriter: Rewriter, value: Value, shape: Shape, *, may_compute: boo
 
 
 def reshaped_by_constant(rewriter: Rewriter, value: Value, shape: Shape) -> Value | None:
-    """A Reshape whose target spells `shape` with numbers, 0 for "copy", and at most one -1."""
+    """Build a Reshape with a constant target, made of numbers, 0 for "copy" and at most one -1, or return None."""
     source = value.shape or ()
     target = [
         dim if isinstance(dim, int) and dim > 0 else 0 if axis < len(source) and dim == source[axis] else -1
@@ -61,7 +61,7 @@ def reshaped_by_constant(rewriter: Rewriter, value: Value, shape: Shape) -> Valu
 
 
 def _extra_ones(longer: Shape, shorter: Shape) -> list[int]:
-    """The axes of size one without which `longer` is `shorter`, if there are such."""
+    """Return the axes of size one whose removal turns `longer` into `shorter`, or [] if there are none."""
     axes: list[int] = []
     for axis, dim in enumerate(longer):
         matched = axis - len(axes)
@@ -83,7 +83,7 @@ def split(rewriter: Rewriter, value: Value, axis: int, lengths: Sequence[int]) -
 def size_vector(
     rewriter: Rewriter, dims: Shape, holders: Sequence[Value], computed: Sequence[Value] = ()
 ) -> Value | None:
-    """`dims` as a tensor, read off the shapes of the graph's inputs or of `holders`, or else among `computed` sizes."""
+    """Build `dims` as a tensor from the shapes of the graph's inputs or of `holders`, or from `computed` sizes."""
     inputs = (rewriter.input_with_size(dim) for dim in dims if not isinstance(dim, int))
     candidates = [*filter(None, inputs), *holders]
     whole = next((holder for holder in candidates if set(dims).issubset(holder.shape or ())), None)
@@ -125,7 +125,7 @@ def _shape_of(rewriter: Rewriter, holder: Value) -> Value:
 
 
 def repeated(value: Value, rewriter: Rewriter) -> tuple[Value, int, int] | None:
-    """The source, the axis and the count, if `value` has each entry of another several times in a row."""
+    """If `value` repeats each entry of a tensor along an axis, return that tensor, the axis and the count."""
     merge = value.made_by("Reshape")
     spread = merge and merge.inputs[0].only_from("Expand", "Tile")
     narrow, wide = spread and spread.inputs[0].shape, spread and spread.output.shape

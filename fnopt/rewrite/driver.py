@@ -142,7 +142,7 @@ class Driver:
 
 
 def _upstream_of_quantizers(graph: Graph) -> set[Node]:
-    """Among many activations, some lie so near a step of a quantizer that their last bit decides a whole step."""
+    """Return the nodes that feed a quantizer. A change in their last bit can move its result by a whole step."""
     pending = [node for node in graph.walk() if node.op in _QUANTIZERS]
     found: set[Node] = set()
     while pending:

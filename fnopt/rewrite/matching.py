@@ -1,4 +1,4 @@
-"""Questions that rules of several families ask about values."""
+"""Helpers with which rules recognize patterns."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ _PRECISION = {ir.DataType.FLOAT16: 1e-3, ir.DataType.BFLOAT16: 8e-3, ir.DataType
 
 
 def both_orders(node: Node) -> Iterator[tuple[Value, Value]]:
-    """The two operands of a commutative node, either way round."""
+    """Yield the two operands of a commutative node, in both orders."""
     first, second = node.inputs
     yield first, second
     yield second, first
 
 
 def with_constant(node: Node | None) -> tuple[Value, Value] | None:
-    """The other operand and the constant of `x op c`, or of `c op x` if the operator is Add or Mul."""
+    """Return `(x, c)` if the node is `x op c` for a constant c, or is `c + x` or `c * x`. Otherwise return None."""
     if node is None or len(node.inputs) != 2:
         return None
     first, second = node.inputs
@@ -41,18 +41,18 @@ def with_constant(node: Node | None) -> tuple[Value, Value] | None:
 
 
 def with_scalar(node: Node | None) -> tuple[Value, Any] | None:
-    """Like `with_constant`, for a constant of one element that leaves the other operand's shape as it is."""
+    """Like `with_constant`, but return the number in a one-element constant that does not change x's shape."""
     pair = with_constant(node)
     return None if pair is None or (scalar := scalar_beside(pair[1], pair[0])) is None else (pair[0], scalar)
 
 
 def scalar_beside(constant: Value, other: Value) -> Any:
-    """The one element of a constant that adds no axes to `other` when they are broadcast, or else None."""
+    """Return the element of a one-element constant if it adds no axes to `other` in a broadcast, or else None."""
     return constant.scalar() if (constant.rank or 0) <= (other.rank or 0) else None
 
 
 def unscaled(value: Value) -> tuple[Value, float]:
-    """`x` and `c`, where `value` is `x * c`: looks through multiplications and divisions by scalars."""
+    """Return `(x, c)` such that `value` is `x * c`, looking through multiplications and divisions by scalars."""
     factor = 1.0
     while value.dtype in FLOATS and (node := value.only_from("Mul", "Div")) and (pair := with_scalar(node)):
         if not pair[1] or not math.isfinite(pair[1]):
@@ -62,12 +62,12 @@ def unscaled(value: Value) -> tuple[Value, float]:
 
 
 def is_about(number: float, wanted: float, dtype: ir.DataType | None) -> bool:
-    """Whether `number` is `wanted`, but for rounding to `dtype`."""
+    """Tell whether `number` equals `wanted` up to rounding to `dtype`."""
     return math.isclose(number, wanted, rel_tol=_PRECISION.get(dtype or ir.DataType.FLOAT, 4e-7))
 
 
 def uniform(value: Value, rewriter: Rewriter) -> Any:
-    """The element that fills a numeric constant, bit for bit, or else None."""
+    """Return the element of a numeric constant whose elements all have the same bits, or else None."""
     if value.tensor is None or value.dtype == ir.DataType.STRING:
         return None
     return _only_element(rewriter, value)
@@ -89,7 +89,7 @@ class Part(NamedTuple):
 
 
 def part_of(value: Value, rewriter: Rewriter) -> Part | None:
-    """Where `value` lies, if it is one fixed stretch of another value."""
+    """If `value` is a fixed, contiguous part of another value along one axis, return where it lies."""
     node = value.made_by("Slice", "Split")
     if node is None or (dims := node.inputs[0].shape) is None or value.shape is None:
         return None
@@ -114,7 +114,7 @@ def part_of(value: Value, rewriter: Rewriter) -> Part | None:
 
 
 def clip_bounds(node: Node | None) -> tuple[Any, Any] | None:
-    """The range that a Clip or Relu keeps. A bound that Clip leaves out is the type's largest finite value."""
+    """Return the bounds of a Clip or Relu. A bound that Clip leaves out is the type's extreme finite value."""
     if node is None or (dtype := node.inputs[0].dtype) is None:
         return None
     if node.op == "Relu":
@@ -129,6 +129,6 @@ def clip_bounds(node: Node | None) -> tuple[Any, Any] | None:
 
 
 def operation_key(node: Node) -> Hashable:
-    """Equal for nodes of one operator that do the same to the same inputs."""
+    """Return a key that is equal for nodes of one operator with the same attributes and the same outputs in use."""
     outputs = tuple(value.name != "" for value in node.outputs)
     return outputs, frozenset((name, value_key(value)) for name, value in node.attrs.items())

@@ -1,4 +1,4 @@
-"""The one path by which a graph changes."""
+"""The rewriter, through which every change to a working graph is made."""
 
 from __future__ import annotations
 
@@ -27,12 +27,12 @@ class OpsetTooOldError(Exception):
 
 
 class Rewriter:
-    """Rules build nodes here. These count only once the rule has returned a replacement and that is committed."""
+    """Builds nodes for rules. They are drafts until the rule returns a replacement and the driver commits it."""
 
     def __init__(
         self, inference: Inference, budget: Budget, changed: Callable[[Node], None], *, exact: bool = False
     ) -> None:
-        """`changed` is told of each node that a rule may now apply to."""
+        """`changed` is called with each node that a rule may newly apply to."""
         working = inference.working
         self.working, self.opset, self.sizes, self.constants = working, working.opset, working.sizes, working.constants
         self.exact = exact
@@ -68,7 +68,7 @@ class Rewriter:
         return known is not None and (dtype is None or known.accepts(dtype))
 
     def require(self, op: str) -> Signature:
-        """Give up the rule if the opset lacks `op`, so that the report can say where a later one would pay."""
+        """Return the signature of `op`, or abandon the rule if the opset lacks it, which the report can mention."""
         if known := self._signature(op):
             return known
         if is_operator(op):
@@ -84,7 +84,7 @@ class Rewriter:
         return self.add_node(op, inputs, 1, parameters).output
 
     def add_node(self, op: str, inputs: Sequence[Value], output_count: int, parameters: Mapping[str, Any]) -> Node:
-        """Each parameter becomes an attribute or a constant input, as the opset spells it. None leaves one out."""
+        """Build a node. Each parameter that is not None becomes an attribute or an input, as the opset has it."""
         known = self.require(op)
         if known.domain not in self.working.opset_imports:  # It is written only if a node of the domain survives.
             self.working.opset_imports[known.domain] = known.since
@@ -123,11 +123,11 @@ class Rewriter:
         return node
 
     def like(self, node: Node, *inputs: Value, **changes: Any) -> Value:
-        """The operation of `node` on other inputs, with some parameters changed."""
+        """Build the operation of `node` on other inputs, with some parameters changed."""
         return self.add_node(node.op, inputs, 1, node.attrs | changes).output
 
     def branch(self, build: Callable[[], Value]) -> Graph:
-        """A subgraph with no inputs, whose one output is what `build` makes."""
+        """Build a subgraph with no inputs, whose one output is the value that `build` returns."""
         outer = self.graph
         body = self.graph = Graph(None, outer)
         try:
@@ -152,7 +152,7 @@ class Rewriter:
         body.nodes = []
 
     def commit(self, root: Node | None, replacements: Mapping[Value, Value], *, must_shrink: bool = False) -> bool:
-        """Make each value's readers read its replacement, if the budget allows, and remove what is then dead."""
+        """Replace the values and remove what becomes dead. Return False, and change nothing, if that is not allowed."""
         replacements = {old: new for old, new in replacements.items() if old.uses and old is not new}
         if self.drafts:
             self.drafts = self._needed_drafts(replacements)
@@ -239,7 +239,7 @@ def _check_complete(known: Signature, inputs: list[Value], output_count: int, at
 
 
 def _inherit(old: Value, new: Value) -> None:
-    """A new value takes over the name and the notes of the one that it replaces, and so does its node."""
+    """Give a new value, and its node, the name and the metadata of the one that it replaces."""
     if new.name is None:
         new.name, new.origin = old.name, old.origin
         if new.producer and old.producer and new.producer.origin is None:

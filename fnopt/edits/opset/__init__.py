@@ -43,7 +43,7 @@ def raise_opset(
 
 
 def _runnable_opset(model: ir.Model, current: int, wanted: int, notes: list[str]) -> int:
-    """The opset nearest to `wanted` at which a model that runs in ONNX Runtime goes on running there."""
+    """Return the opset nearest to `wanted` in which ONNX Runtime can still run the model."""
     operators = {node.op_type for node in Contents(model).nodes if not node.domain}
     limits = {op: LAST_RUNNABLE_OPSET[op] for op in sorted(operators & LAST_RUNNABLE_OPSET.keys())}
     limits |= _limits_by_type(model, operators)
@@ -59,7 +59,7 @@ def _runnable_opset(model: ir.Model, current: int, wanted: int, notes: list[str]
 
 
 def _limits_by_type(model: ir.Model, operators: set[str]) -> dict[str, int]:
-    """Deriving types takes time, so it is done only for a model that has an input or a weight of such a type."""
+    """Return the last runnable opset of operators on particular types. Types are derived only if the model has one."""
     types = {value.dtype for value in (*model.graph.inputs, *model.graph.initializers.values())}
     if not any(op in operators and dtype in types for op, dtype in LAST_RUNNABLE_OPSET_BY_TYPE):
         return {}
@@ -96,7 +96,7 @@ def _steps(graph: ir.Graph, current: int, target: int) -> list[Step]:
 
 
 def _check_training_graphs(model: ir.Model, current: int, target: int) -> bool:
-    """Whether the model has any. They share its opset but are carried along as bytes, so they must need no change."""
+    """Tell whether the model has training graphs. Raise ModelError if they need converting, which fnopt cannot do."""
     extra = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(EXTRA_FIELDS, "")))
     for node in messages(extra):
         if isinstance(node, onnx.NodeProto) and not node.domain and conversions(node.op_type, current, target):

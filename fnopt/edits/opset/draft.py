@@ -1,4 +1,4 @@
-"""A node on its way from one opset to another, and the nodes that its conversions add around it."""
+"""A node that is being converted to another opset, and the nodes that its conversion adds around it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FIRST_WITH_CAST_LIKE = 15
 
 
 class Draft:
-    """Conversions edit its operator, operands and attributes, and may add nodes before and after it."""
+    """A node being converted. Steps edit its operator, operands and attributes, and may add nodes around it."""
 
     def __init__(self, site: Site, op: str, opset: int, inputs: Sequence[Value], attrs: dict[str, Any]) -> None:
         self.site, self.constants, self.target = site, site.inference.working.constants, site.target
@@ -31,7 +31,7 @@ class Draft:
         self.bodies = {name: [value] for name, value in attrs.items() if isinstance(value, Graph)}
 
     def finish(self) -> Node:
-        """Take it through each step up to the target, and put it into the graph."""
+        """Apply each step up to the target opset, and put the node into the graph."""
         while steps := conversions(self.op, self.opset, self.target):
             self.opset = steps[0].opset
             assert steps[0].up is not None
@@ -51,12 +51,12 @@ class Draft:
         self.inputs[index] = value
 
     def become(self, op: str, *inputs: Value, **attrs: Any) -> None:
-        """KeyLock into another operation with the same outputs."""
+        """Turn the node into another operation with the same outputs."""
         other = Draft(self.site, op, self.opset, inputs, attrs)
         self.op, self.inputs, self.attrs, self.bodies = op, other.inputs, other.attrs, other.bodies
 
     def add(self, op: str, *inputs: Value, opset: int | None = None, **attrs: Any) -> Value:
-        """A further node, spelled as in the opset of this conversion or as in `opset`. It is raised in its turn."""
+        """Add a helper node, written for this step's opset or for `opset`. It is then converted too."""
         return self.add_node(op, inputs, [Value()], attrs, opset)[0]
 
     def add_node(
@@ -73,7 +73,7 @@ class Draft:
         self.add_node(op, [inner, *operands], [result], attrs, opset)
 
     def take_output(self, index: int = 0) -> tuple[Value, Value]:
-        """The value that the readers have, which a further node must now compute, and this node's new output."""
+        """Give the node a new output. Return the old one, which another node must now compute, and the new one."""
         result, self.outputs[index] = self.outputs[index], Value()
         return result, self.outputs[index]
 
@@ -87,7 +87,7 @@ class Draft:
         return self.constants.of_array(numbers, ir.DataType.FLOAT)
 
     def scalar_like(self, model: Value, number: float) -> Value:
-        """`number` in the floating-point type of `model`, also where that type is unknown."""
+        """Return `number` in the floating-point type of `model`, even if that type is unknown."""
         if model.dtype is not None:
             with np.errstate(over="ignore"):
                 return self.constants.of_array(number, model.dtype)
@@ -100,7 +100,7 @@ class Draft:
         return self.add("Squeeze", self.add("Gemm", one, one, zero, alpha=number, opset=7), axes=[0, 1], opset=7)
 
     def subgraph(self, build: Callable[..., Sequence[Value]], *input_types: ir.DataType) -> Graph:
-        """A body with scalar inputs of these types, whose outputs are what `build` makes of them."""
+        """Build a body with scalar inputs of these types, whose outputs are what `build` returns for them."""
         site, outer = self.site, self.site.graph
         body = site.graph = Graph(None, outer)
         for dtype in input_types:
@@ -113,7 +113,7 @@ class Draft:
 
 
 class Site:
-    """The place of one node of the source, where the nodes that replace it go."""
+    """The position of a source node in its graph, where the nodes that replace it go."""
 
     def __init__(self, old: Node, target: int, inference: Inference) -> None:
         self.old, self.graph, self.target, self.inference = old, old.graph, target, inference
@@ -139,5 +139,5 @@ class Site:
 
 
 def fits(known: Signature, inputs: Sequence[Value], attributes: Sequence[str]) -> bool:
-    """Whether the operator takes so many inputs and these attributes, and demands no others."""
+    """Tell whether the operator accepts this number of inputs and these attributes, and requires no others."""
     return len(inputs) in known.input_counts and known.required <= set(attributes) <= known.attributes.keys()

@@ -77,7 +77,7 @@ def bind_attributes_of_calls(model: ir.Model, target: int) -> None:
 
 
 def _needing_attributes(model: ir.Model, target: int) -> dict[ir.OperatorIdentifier, ir.Function]:
-    """The functions that pass an attribute to a node that changes, directly or through other functions."""
+    """Return the functions that pass an attribute to a node to be converted, directly or through other functions."""
     found: dict[ir.OperatorIdentifier, ir.Function] = {}
 
     def passes_one(function: ir.Function) -> bool:

@@ -20,7 +20,7 @@ def convert_nodes(working: WorkingGraph, target: int, *, with_shapes: bool) -> N
 
 
 class _Converter:
-    """It derives shapes as it goes, from the converted nodes, as inference does not know the oldest operators."""
+    """Converts nodes in order, and derives shapes from the converted ones, as inference lacks the oldest operators."""
 
     def __init__(self, analysis: Analysis, target: int, with_shapes: bool) -> None:
         self._analysis, self._working, self._target, self._with_shapes = analysis, analysis.working, target, with_shapes

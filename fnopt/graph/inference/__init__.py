@@ -46,7 +46,7 @@ class Inference:
                 break
 
     def bind_inputs(self) -> None:
-        """Give the main graph's inputs their declared shapes, in the light of what has been learned."""
+        """Give the main graph's inputs their declared shapes, simplified by what has been learned about sizes."""
         graph = self.working.graph
         for value in (*graph.inputs, *graph.defaults) if self._typed_inputs else ():
             assert value.origin is not None
@@ -69,7 +69,7 @@ class Inference:
             self.infer(node)
 
     def infer(self, node: Node, *, learn: bool = True) -> None:
-        """Bring the facts on the outputs of `node` up to date. A node that cannot run becomes opaque.
+        """Update the types and shapes of the outputs of `node`. A node that cannot run becomes opaque.
 
         Nothing must be learned from a node that may yet be thrown away.
         """

@@ -1,4 +1,4 @@
-"""Shapes of the operators that compute."""
+"""Shape rules for arithmetic, products, convolutions, pools and reductions."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def gemm(node: Node, sizes: Sizes) -> Shape | None:
 
 @shape_of("Einsum")
 def einsum(node: Node, sizes: Sizes) -> Shape | None:
-    """The axes under an ellipsis broadcast, and runtimes let those that share a letter do so too."""
+    """Derive an Einsum's shape. Axes under an ellipsis broadcast, and runtimes let those of one letter do so too."""
     operands, arrow, result = node.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
     lengths: dict[str, Shape] = {".": ()}
     for term, value in zip(operands.split(","), node.inputs, strict=True):
@@ -179,7 +179,7 @@ def resize(node: Node, sizes: Sizes) -> Shape | None:
 
 
 def _scaled(dim: Dim, factor: float) -> Dim | None:
-    """ONNX Runtime's kernel makes 7 of 10 * 0.7, and the inference that its optimizer goes by makes 6. Then neither."""
+    """Return a scaled length, unless ONNX Runtime's kernel and its shape inference disagree, as on 10 * 0.7."""
     if not 0 < factor < math.inf:
         return None
     if isinstance(dim, int):

@@ -1,4 +1,4 @@
-"""Shapes in and out of subgraphs. What a body declares about shapes is not believed: runtimes do not check it."""
+"""Shape inference through If, Loop and Scan. A body's declared shapes are ignored, as runtimes do not check them."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def _infer_body(body: Graph, arguments: list[Fact], inference: Inference) -> lis
 
 
 def _either(owner: object, first: Fact, second: Fact, inference: Inference) -> Fact:
-    """What holds for a value that is one of two."""
+    """Return the type and shape that hold for a value which may be either of two others."""
     (dtype, a), (other_dtype, b) = first, second
     if a is None or b is None or len(a) != len(b):
         return dtype or other_dtype, None

@@ -47,7 +47,7 @@ def infer_with_onnx(node: Node, sizes: Sizes, opset: int) -> list[Fact]:
 
 
 def shapeless(type_proto: onnx.TypeProto | None) -> onnx.TypeProto | None:
-    """The type of a value that is no tensor. What it says of its elements' shapes, no runtime checks."""
+    """Return the type of a non-tensor value without its elements' shapes, which no runtime checks."""
     if type_proto is None or type_proto.WhichOneof("value") in (None, "tensor_type"):
         return None
     for message in messages(type_proto):
@@ -57,7 +57,7 @@ def shapeless(type_proto: onnx.TypeProto | None) -> onnx.TypeProto | None:
 
 
 def _infer(node: Node, opset: int, spell: Callable[[Dim], int | str]) -> dict[str, onnx.TypeProto]:
-    """The outputs' types by their places, or nothing if onnx finds fault with the node."""
+    """Return the outputs' types by index, or an empty dict if onnx rejects the node."""
     assert node.signature is not None and node.signature.schema is not None
     names = ["" if value is ABSENT else f"input{index}" for index, value in enumerate(node.inputs)]
     types, constants = {}, {}

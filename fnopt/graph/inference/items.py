@@ -1,4 +1,4 @@
-"""The elements of small integer tensors, as they flow through an exporter's shape arithmetic."""
+"""Tracking the elements of small integer tensors through an exporter's shape arithmetic."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def cast(node: Node, sizes: Sizes) -> Shape | None:
 
 @_items_of("Gather", "Slice", "Transpose", "Expand", "Tile")
 def selection(node: Node, sizes: Sizes) -> Shape | None:
-    """Runs the node's kernel on the elements' places."""
+    """Find which elements the node selects, by running its kernel on their indices."""
     data, *operands = node.inputs
     if data.items is None or any(value is not ABSENT and static(value.items) is None for value in operands):
         return None

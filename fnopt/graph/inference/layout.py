@@ -98,7 +98,7 @@ def unsqueeze(node: Node, sizes: Sizes) -> Shape | None:
 
 
 def permutation(node: Node) -> tuple[int, ...] | None:
-    """The order of a Transpose. The default one needs a known rank."""
+    """Return a Transpose's order of axes, or None if it is the default order and the rank is unknown."""
     rank = node.inputs[0].rank
     return node.attrs.get("perm") or (None if rank is None else tuple(reversed(range(rank))))
 
@@ -151,7 +151,7 @@ def split(node: Node, sizes: Sizes) -> list[Shape | None]:
 
 
 def slice_ranges(node: Node) -> dict[int, tuple[Dim | None, Dim | None, int]] | None:
-    """The start, end and step for each axis that a Slice names. None for a bound that is unknown."""
+    """Return the start, end and step for each axis that a Slice names. An unknown bound is None."""
     rank, axes, steps = node.inputs[0].rank, node.ints("axes"), node.ints("steps")
     starts, ends = node.dims("starts"), node.dims("ends")
     count = next((len(known) for known in (axes or None, starts, ends) if known is not None), None)
@@ -192,7 +192,7 @@ def _slice_length(sizes: Sizes, dim: Dim, start: Dim, end: Dim, step: int) -> Di
 
 
 def slice_position(sizes: Sizes, dim: Dim, index: Dim) -> Dim | None:
-    """Where a bound of a forward Slice falls on an axis of size `dim`, if its sign is known."""
+    """Return the index at which a bound of a forward Slice falls on an axis of size `dim`, if its sign is known."""
     if index == 0 or index == dim:
         return index
     if not is_size(index):
@@ -256,7 +256,7 @@ def tile(node: Node, sizes: Sizes) -> Shape | None:
 
 
 def pad_amounts(node: Node) -> list[tuple[Dim, Dim]] | None:
-    """What a Pad adds before and after each axis."""
+    """Return how much a Pad adds before and after each axis."""
     rank, pads, axes = node.inputs[0].rank, node.dims("pads"), node.ints("axes")
     if rank is None or pads is None or axes is None:
         return None
@@ -289,7 +289,7 @@ def range_(node: Node, sizes: Sizes) -> Shape:
 
 
 def _least_steps(node: Node) -> int:
-    """Runtimes round a Range of floats in their own ways, but none by half."""
+    """Return a lower bound on the length of a Range of floats, which runtimes round in different ways."""
     start, limit, step = (value.scalar() for value in node.inputs)
     count = 0 if start is None or limit is None or not step else (limit - start) / step
     return int(count / 2) if 4 <= count <= LARGEST_SIZE else 0

@@ -64,7 +64,7 @@ def normal_axes(axes: Iterable[int], rank: int) -> list[int]:
 
 
 def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
-    """`shape` with `dims` in the place of `axis`."""
+    """Return `shape` with `dims` in the place of `axis`."""
     axis = normal_axis(axis, len(shape))
     return (*shape[:axis], *dims, *shape[axis + 1 :])
 

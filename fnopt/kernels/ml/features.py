@@ -23,7 +23,7 @@ def _look_up(x: Array, keys: Iterable[Any], values: Iterable[Any], default: Any,
 
 
 def _key(item: Any) -> Any:
-    """A NaN is not equal to itself, and so would never be found."""
+    """Return a dict key for a value. NaN needs a stand-in, as it is not equal to itself."""
     return None if item != item else item
 
 
@@ -84,7 +84,7 @@ def cast_map(x: dict[int, Any], cast_to: str, map_form: str, max_map: int) -> Ar
 
 @kernel("DictVectorizer")
 def vectorize_map(x: dict[Any, Any], string_vocabulary: Any = (), int64_vocabulary: Any = ()) -> Array:
-    """A dict does not tell the type of its values, so the result holds objects, and the caller must convert them."""
+    """Turn a dict into a row of objects. The caller converts them, as a dict does not tell its values' type."""
     absent = "" if isinstance(next(iter(x.values()), 0), str) else 0
     return np.array([[x.get(key, absent) for key in string_vocabulary or int64_vocabulary]], object)
 
@@ -97,7 +97,7 @@ def zip_map(scores: Array, *, classlabels_strings: Any = (), classlabels_int64s:
 
 @kernel("FeatureVectorizer")
 def join_features(*inputs: Array, inputdimensions: Sequence[int]) -> Array:
-    """Each input is cut, or filled with zeros, to its width."""
+    """Concatenate the inputs, each cut or padded with zeros to its declared width."""
     tables = (rows.reshape(len(rows), math.prod(rows.shape[1:])) for rows in map(as_rows, inputs))
     pairs = zip(tables, inputdimensions, strict=True)
     return np.hstack([np.pad(rows, [(0, 0), (0, max(width - rows.shape[1], 0))])[:, :width] for rows, width in pairs])

@@ -80,7 +80,7 @@ def svm_classifier(
     classlabels_ints: Any = (),
     **kernel_settings: Any,
 ) -> tuple[Array, Array]:
-    """Each pair of classes has a score, and the class that wins the most pairs is chosen."""
+    """Score each pair of classes, and choose the class that wins the most pairs."""
     classes = labels(classlabels_strings, classlabels_ints)
     if not sum(vectors_per_class):
         scores = linear_regressor(x, coefficients, len(classes), "NONE", rho[:1])
@@ -108,7 +108,7 @@ def svm_classifier(
 
 
 def _coupled(wins: Array) -> Array:
-    """The classes' probabilities from those of the pairs, by Wu, Lin and Weng's second method. It stops as libsvm's."""
+    """Derive class probabilities from pairwise ones, by Wu, Lin and Weng's second method, stopping as libsvm does."""
     count = len(wins)
     form, shares = np.diag(np.square(wins).sum(0)) - wins * wins.T, np.full(count, 1 / count)
     for _ in range(_MOST_ITERATIONS):

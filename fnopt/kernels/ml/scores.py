@@ -40,12 +40,12 @@ def transformed(scores: Array, transform: str) -> Array:
 
 
 def regressed(scores: Array, transform: str) -> Array:
-    """Of the transforms, only the probit applies to a single target."""
+    """Transform a regressor's scores. For a single target, only the probit transform applies."""
     return transformed(scores, transform) if scores.shape[1] > 1 or transform == "PROBIT" else scores
 
 
 def for_two_classes(score: Array, transform: str, *, is_probability: bool) -> Array:
-    """Both classes' scores from a column with the second one's. Only the logistic function applies to it."""
+    """Return both classes' scores, given a column with the second class's. Only the logistic transform applies."""
     if transform == "LOGISTIC":
         return sigmoid(np.hstack([-score, score]))
     return np.hstack([1 - score if is_probability else -score, score])

@@ -41,7 +41,7 @@ class _Forest:
     vote_weights: Array
 
     def scores(self, x: Array, count: int, aggregate: str) -> tuple[Array, Array]:
-        """The score of each row for each target, and whether any tree voted for it."""
+        """Return each row's score for each target, and whether any tree voted for it."""
         rows = as_rows(x, np.float64 if x.dtype == np.float64 else np.float32)
         combine, start = {"MIN": (np.minimum, np.inf), "MAX": (np.maximum, -np.inf)}.get(aggregate, (np.add, 0.0))
         scores, voted = np.full((len(rows), count), start), np.zeros((len(rows), count), bool)
@@ -88,7 +88,7 @@ def _missing_passes(attributes: dict[str, Any]) -> Array:
 
 
 def _forest_by_ids(attributes: dict[str, Any], prefix: str) -> _Forest:
-    """The older operators name a node by its tree and its id. The first node of a tree is its root."""
+    """Read the forest of the older operators, which name a node by tree and id. A tree's first node is its root."""
     trees = attributes["nodes_treeids"]
     numbers = {key: number for number, key in enumerate(zip(trees, attributes["nodes_nodeids"], strict=True))}
     sides = zip(
@@ -113,7 +113,7 @@ def _forest_by_ids(attributes: dict[str, Any], prefix: str) -> _Forest:
 
 
 def _forest_by_places(attributes: dict[str, Any]) -> _Forest:
-    """TreeEnsemble lists its leaves apart from its branches. Here they are numbered after them."""
+    """Read the forest of a TreeEnsemble, which lists leaves apart from branches. Leaves are numbered last."""
     modes, weights = attributes["nodes_modes"].numpy(), attributes["leaf_weights"].numpy()
     sides = [
         np.add(attributes[f"nodes_{side}nodeids"], np.multiply(attributes[f"nodes_{side}leafs"], len(modes)))

@@ -30,7 +30,7 @@ class StandardPass:
         return standard_rules().names
 
     def cache_key(self) -> str:
-        """It depends on nothing but its code and the extensions', which every key covers."""
+        """Return an empty key: the result depends only on fnopt's and the extensions' code, which every key covers."""
         return ""
 
 

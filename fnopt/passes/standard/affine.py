@@ -1,4 +1,4 @@
-"""Layers with weights and a bias, and folding a scale and a shift for each channel into them."""
+"""Helpers for folding a scale and a shift per channel into a layer's weights and bias."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def per_channel(constant: Value, rank: int, axis: int, channels: int) -> Array | None:
-    """A constant as a vector, if it varies only along `axis` of the tensor of `rank` that it is broadcast against."""
+    """Return a constant as a vector, if it varies only along `axis` when broadcast to `rank`, or else None."""
     dims = static(constant.shape)
     if constant.tensor is None or dims is None or len(dims) > rank:
         return None
@@ -28,7 +28,7 @@ def per_channel(constant: Value, rank: int, axis: int, channels: int) -> Array |
 
 
 def affine_input(node: Node) -> Value | None:
-    """`x`, if `node` computes `x * scale + shift` for some constants."""
+    """Return `x` if `node` computes `x * scale + shift` for some constants, or else None."""
     if node.output.dtype not in FLOATS:
         return None
     if node.op == "BatchNormalization":
@@ -41,7 +41,7 @@ def affine_input(node: Node) -> Value | None:
 
 
 def affine_terms(node: Node, source: Value, axis: int) -> tuple[Array, Array] | None:
-    """The scale and the shift that `node` applies to `source`, if they are one number for each channel."""
+    """Return the scale and the shift that `node` applies to `source`, if each is one number per channel."""
     if source.shape is None or not isinstance(channels := source.shape[axis], int) or not channels:
         return None
     with np.errstate(all="ignore"):
@@ -71,7 +71,7 @@ def finite_constant(rewriter: Rewriter, array: Array, dtype: ir.DataType | None)
 
 
 def scaled_weights(rewriter: Rewriter, weights: Value, spread: Callable[[tuple[int, ...]], Array]) -> Value | None:
-    """`weights` times the factors that `spread` lays out for their shape, unless that leaves their type's range."""
+    """Multiply `weights` by the factors that `spread` gives for their shape. Return None if they would overflow."""
     dims, dtype = static(weights.shape), weights.dtype
     if weights.tensor is None or dims is None or dtype not in FLOATS or dtype is None or 0 in dims:
         return None
@@ -98,7 +98,7 @@ def scaled_weights(rewriter: Rewriter, weights: Value, spread: Callable[[tuple[i
 
 
 def _survives_rounding(exact: Array, dtype: ir.DataType) -> bool:
-    """In 16 bits a weight can overflow, or become so small that its digits are lost."""
+    """Tell whether the weights can be rounded to 16 bits without overflowing or losing their digits."""
     with np.errstate(all="ignore"):
         error = np.abs(exact.astype(dtype.numpy()).astype(np.float32) - exact)
     # For each channel. A matrix may have those on either axis.
@@ -107,7 +107,7 @@ def _survives_rounding(exact: Array, dtype: ir.DataType) -> bool:
 
 
 def bias_of(layer: Node) -> Array | None:
-    """The third input as an array, with zero for none. None if it is not a constant."""
+    """Return a layer's bias as an array, which is zero if it has none. Return None if the bias is not a constant."""
     bias = layer.input(2)
     if bias is ABSENT:
         return np.zeros(())

@@ -17,7 +17,7 @@ _SAMPLE = 256
 
 
 def duplicate_weights(graph: Graph) -> dict[Value, Value]:
-    """For each repeated constant, the first one like it. An unknown operator's subgraph keeps its own."""
+    """Map each repeated large constant to the first equal one. An unknown operator's subgraph keeps its own."""
     read = {value: node.graph for node in graph.walk() for value in node.inputs if value.tensor is not None}
     groups = [[value for value in read if value.dtype != ir.DataType.STRING]]
     for key in (lambda value: (value.dtype, value.shape, read[value].sealed_scope()), _sample, _digest):

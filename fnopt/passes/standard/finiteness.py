@@ -1,4 +1,4 @@
-"""Where NaN and infinities can come from."""
+"""Proving that a value holds no NaN or infinity."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def is_finite(value: Value, rewriter: Rewriter, also: float | None = None, *, ma
 
 
 def is_poisoned_with(victim: Value, others: Sequence[Value], rewriter: Rewriter) -> bool:
-    """Whether a NaN or infinity in `others` means one in each column of `victim`: all are projections of one input."""
+    """Tell whether a NaN or infinity in `others` implies one in each column of `victim`, as all project one input."""
     while (node := victim.made_by(*_KEEP_ALL, "Add", "Split", "MatMul", "Gemm")) and node.op not in ("MatMul", "Gemm"):
         if node.op == "Add":
             pair = with_constant(node)
@@ -53,7 +53,7 @@ def _are_finite(
     arithmetic: Sequence[str],
     given: Value | None = None,
 ) -> bool:
-    """`given` is taken to be finite."""
+    """Tell whether all elements of `values` are finite or equal `also`, assuming that `given` is finite."""
     pending, seen = [(value, also) for value in values], set()
     while pending:
         value, allowed = entry = pending.pop()

@@ -35,7 +35,7 @@ _MOST_FOR_SLOW_KERNELS = 1 << 16
 
 
 def is_foldable(node: Node, source: Value) -> bool:
-    """As far as can be told without looking at the data. `source` is the constant for its first input."""
+    """Tell whether the node's types and attributes allow folding. `source` is the constant for its first input."""
     result = node.output
     types = {value.dtype for value in (*node.inputs, result) if value is not ABSENT}
     if node.signature is None or source.dtype is None or result.dtype is None or ir.DataType.STRING in types:
@@ -79,7 +79,7 @@ def is_defined_on(node: Node, arrays: list[Array]) -> bool:
 
 
 def _is_defined_on_integers(op: str, arrays: list[Array], result: ir.DataType) -> bool:
-    """Runtimes do some of these in floating point, and so differ in rounding and on overflow."""
+    """Tell whether runtimes agree on these integers. Some compute in floating point, and so round differently."""
     first = arrays[0]
     match op:
         case "Div" | "Mod":
@@ -97,7 +97,7 @@ def _is_defined_on_integers(op: str, arrays: list[Array], result: ir.DataType) -
 
 
 def _is_plain_resize(node: Node) -> bool:
-    """Interpolation to a given size, or repeating by a power of two. Elsewhere runtimes round in their own ways."""
+    """Tell whether a Resize interpolates to a given size or repeats by a power of two. Runtimes agree only on those."""
     before, after = static(node.inputs[0].shape), static(node.output.shape)
     if not before or not after or 0 in (*before, *after) or math.prod(after) > _MOST_FOR_SLOW_KERNELS:
         return False

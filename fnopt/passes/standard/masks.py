@@ -16,7 +16,7 @@ from fnopt.rewrite.rewriter import Rewriter
 def attention_mask(
     addends: list[Value], lengths: Shape, holders: list[Value], rewriter: Rewriter, *, keeps_nan: bool
 ) -> Value | None:
-    """The mask in the form in which Attention does with it what adding it did."""
+    """Build a mask with which the Attention operator gives the same result as adding `addends` to the scores."""
     mask = functools.reduce(lambda a, b: rewriter.add("Add", a, b), addends)
     if mask.shape is None or mask.dtype is None:
         return None

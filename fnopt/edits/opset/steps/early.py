@@ -16,7 +16,7 @@ _FIRST_WITH_TRAINING_MODE, _FIRST_WITH_SPLIT_INPUT = 12, 13
 @step(6, "Log Max Mean Min Mul Neg PRelu Reciprocal Relu Sigmoid Sqrt Sub Sum Tanh")
 @step(7, "GRU Gemm LSTM RNN")
 def hints_are_dropped(draft: Draft) -> None:
-    """These attributes said what a runtime may reuse or leave out, and changed no result."""
+    """Drop the attributes that only told a runtime what it may reuse or leave out."""
     for name in ("consumed_inputs",) if draft.opset < 7 else ("output_sequence", "broadcast"):
         draft.attrs.pop(name, None)
 
@@ -108,7 +108,7 @@ def broadcasting_aligns_the_last_axes(draft: Draft) -> None:
 
 @step(7, "PRelu", needs_shapes=True)
 def slope_broadcasts(draft: Draft) -> None:
-    """A list of slopes had one for each channel."""
+    """Reshape a list of slopes, which had one for each channel, so that it broadcasts in NumPy's way."""
     data, slope = draft.inputs
     channels = data.shape[1:2] if data.shape is not None else slope.shape
     if slope.rank == 1 and channels and (channels == slope.shape or not isinstance(channels[0], int)):
@@ -132,7 +132,7 @@ def _align_second_input(draft: Draft, axis: int) -> None:
 
 @step(7, "BatchNormalization")
 def outputs_tell_the_mode(draft: Draft) -> None:
-    """From here on, only the number of outputs says whether a node is in training mode."""
+    """Drop the attribute for training mode, which from this opset on follows from the number of outputs."""
     if draft.attrs.pop("is_test", 0):
         if any(map(draft.is_read, range(1, 5))):
             raise InexpressibleError("is in test mode, in which its further outputs have no value")

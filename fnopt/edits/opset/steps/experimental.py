@@ -59,7 +59,7 @@ def image_scaler(draft: Draft) -> None:
 
 @step(10, "Crop")
 def crop(draft: Draft) -> None:
-    """`border` is what goes on the left, top, right and bottom. `scale`, if it is given, is the height and width."""
+    """Replace Crop. `border` is cut from the left, top, right and bottom; `scale` is the result's height and width."""
     left, top, right, bottom = draft.attrs["border"]
     ends = [-margin or 2**63 - 1 for margin in (bottom, right)]
     if size := draft.attrs.get("scale"):
@@ -74,7 +74,7 @@ def dynamic_slice_is_renamed(draft: Draft) -> None:
 
 @step(17, "LayerNormalization", needs_shapes=True)
 def layer_normalization_becomes_standard(draft: Draft) -> None:
-    """ONNX Runtime's own ignores unknown attributes, and lets the scale and the result have another type."""
+    """Replace ONNX Runtime's LayerNormalization, which ignores unknown attributes and allows mixed types."""
     draft.attrs = {name: value for name, value in draft.attrs.items() if name in ("axis", "epsilon", "stash_type")}
     types = [value.dtype for value in draft.inputs[:2]]
     if types[0] and types[1] and types[0] != types[1]:

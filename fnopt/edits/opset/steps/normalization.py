@@ -15,7 +15,7 @@ _FIRST_WITH_ALLOWZERO = 14
 
 @step(13, "Hardmax LogSoftmax Softmax", needs_shapes=True)
 def one_axis_is_normalized(draft: Draft) -> None:
-    """Until now, `axis` and all the axes after it were normalized together."""
+    """Keep the old meaning, in which `axis` and all the axes after it were normalized together."""
     data, axis = draft.inputs[0], draft.attrs.get("axis", 1)
     draft.attrs["axis"] = -1
     if axis == -1:
@@ -43,7 +43,7 @@ def one_axis_is_normalized(draft: Draft) -> None:
 
 @step(9, "BatchNormalization", needs_shapes=True)
 def statistics_are_per_channel(draft: Draft) -> None:
-    """With `spatial=0` each element of a sample had its own, so each becomes a channel."""
+    """Make each element of a sample a channel where `spatial=0` gave it statistics of its own."""
     data, *parameters = draft.inputs
     if draft.attrs.pop("spatial", 1) or parameters[0].rank == 1:
         return
@@ -57,7 +57,7 @@ def statistics_are_per_channel(draft: Draft) -> None:
 
 @step(14, "BatchNormalization")
 def training_mode_is_an_attribute(draft: Draft) -> None:
-    """The batch's own statistics are outputs no more. As in ONNX Runtime, the second is one over the deviation."""
+    """Set `training_mode`, and compute the batch's mean and inverse deviation, which are no longer outputs."""
     if len(draft.outputs) == 1:
         return
     draft.attrs["training_mode"] = 1
@@ -75,13 +75,13 @@ def training_mode_is_an_attribute(draft: Draft) -> None:
 
 @step(13, "MeanVarianceNormalization")
 def axes_are_written_out(draft: Draft) -> None:
-    """The function that defines it from opset 18 on does not fall back on the default."""
+    """Write out the default axes, as the function that defines the operator from opset 18 on has no default."""
     draft.attrs.setdefault("axes", [0, 2, 3])
 
 
 @step(21, "GroupNormalization", needs_shapes=True)
 def scale_is_per_channel(draft: Draft) -> None:
-    """The scale and the bias had one element for each group."""
+    """Repeat the scale and the bias, which had one element for each group, to have one for each channel."""
     data = draft.inputs[0]
     draft.inputs[1:] = [_per_channel(draft, data, parameter) for parameter in draft.inputs[1:]]
     if ir.DataType.DOUBLE in (value.dtype for value in draft.inputs):

@@ -30,7 +30,7 @@ def lists_become_inputs(draft: Draft) -> None:
 
 @step(18, "ReduceLogSumExp", needs_shapes=True)
 def halves_are_widened(draft: Draft) -> None:
-    """From here on ONNX Runtime would take the exponentials of float16 in float16, where they soon overflow."""
+    """Compute float16 in float32, as ONNX Runtime would from now on take exponentials in float16, which overflow."""
     lists_become_inputs(draft)
     if _typed(draft).dtype == ir.DataType.FLOAT16:
         _compute_in(draft, ir.DataType.FLOAT, ir.DataType.FLOAT16)
@@ -43,7 +43,7 @@ def k_becomes_an_input(draft: Draft) -> None:
 
 @step(11, "Clip", needs_shapes=True)
 def bounds_become_inputs(draft: Draft) -> None:
-    """A bound that is left out was that of float32, and is now that of the data's type."""
+    """Turn Clip's bounds into inputs. A missing bound was float32's limit, and is now that of the data's type."""
     data = _typed(draft)
     for index, (name, default) in enumerate((("min", -_LARGEST_FLOAT), ("max", _LARGEST_FLOAT)), start=1):
         if name in draft.attrs or data.dtype != ir.DataType.FLOAT:
@@ -59,7 +59,7 @@ def pads_become_inputs(draft: Draft) -> None:
 
 
 def _typed(draft: Draft) -> Value:
-    """The first input, or the output of the same type if only that one's type is known."""
+    """Return the first input, or the output of the same type if only that one's type is known."""
     return draft.outputs[0] if draft.outputs[0].dtype and not draft.inputs[0].dtype else draft.inputs[0]
 
 
@@ -124,14 +124,14 @@ def modes_are_renamed(draft: Draft) -> None:
 
 @step(23, "QuantizeLinear")
 def division_has_a_precision(draft: Draft) -> None:
-    """It is now that of the scale by default. ONNX Runtime divided 16-bit floats in float32."""
+    """Keep dividing 16-bit floats in float32, as ONNX Runtime did. The default is now the scale's precision."""
     if draft.inputs[1].dtype in (None, ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
         draft.attrs["precision"] = int(ir.DataType.FLOAT)
 
 
 @step(24, "Attention", needs_shapes=True)
 def short_mask_is_padded(draft: Draft) -> None:
-    """A mask with one column was broadcast over the keys, and would now hide all of them but the first."""
+    """Widen a mask with one column. It was broadcast over the keys, and would now hide all but the first."""
     mask = draft.input(3)
     if mask.shape is not None and mask.shape[-1:] in ((), (1,)):
         length = draft.add("Shape", draft.inputs[1], start=-2, end=-1)

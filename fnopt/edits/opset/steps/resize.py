@@ -33,7 +33,7 @@ def upsample_is_renamed(draft: Draft) -> None:
 
 @step(11, "Resize", needs_shapes=True)
 def coordinates_and_rounding_are_stated(draft: Draft) -> None:
-    """The nearest neighbour was found by rounding down on the axes that grow, and up on those that shrink."""
+    """Write out the old coordinates and rounding: down on the axes that grow, and up on those that shrink."""
     data, scales = draft.inputs
     no_region = draft.floats([])
     draft.inputs, draft.attrs[_COORDINATES] = [data, no_region, scales], "asymmetric"
@@ -60,7 +60,7 @@ def coordinates_and_rounding_are_stated(draft: Draft) -> None:
 
 @step(13, "Resize", needs_shapes=True)
 def unused_inputs_are_left_out(draft: Draft) -> None:
-    """The coordinates `tf_half_pixel_for_nn` go too. They were (x + 0.5) / scale."""
+    """Drop empty inputs, and replace the coordinates `tf_half_pixel_for_nn`, which were (x + 0.5) / scale."""
     if draft.attrs.get(_COORDINATES) != "tf_crop_and_resize":
         draft.inputs[1] = ABSENT
     scales, sizes = draft.inputs[2].shape, (0,) if draft.input(3) is ABSENT else draft.inputs[3].shape

@@ -11,7 +11,7 @@ from fnopt.graph.nodes import ABSENT, Value
 
 @step(9, "Scan", needs_shapes=True)
 def batch_becomes_a_loop(draft: Draft) -> None:
-    """A Loop takes the samples in turn, scans each, and stacks the results."""
+    """Replace the batch axis by a Loop that scans each sample in turn and stacks the results."""
     lengths, *operands = draft.inputs
     (body,) = draft.bodies["body"]
     state_count = len(operands) - draft.attrs["num_scan_inputs"]
@@ -24,7 +24,7 @@ def batch_becomes_a_loop(draft: Draft) -> None:
         return draft.add_node("Scan", sample, [Value() for _ in body.outputs], attrs)
 
     def scan_the_start(states: list[Value], sequences: list[Value], length: Value) -> list[Value]:
-        """An empty sequence is scanned as one of length 1, as only a run tells the shapes of the rows."""
+        """Scan a sequence up to its length. An empty one is scanned for one step, to learn the rows' shapes."""
         is_empty = draft.add("Not", draft.add("Cast", length, to=int(ir.DataType.BOOL)))
         scanned = draft.add("Add", length, draft.add("Cast", is_empty, to=int(ir.DataType.INT64)))
         results = scan([*states, *(_first(draft, each, scanned) for each in sequences)])
@@ -51,13 +51,13 @@ def batch_becomes_a_loop(draft: Draft) -> None:
 
 
 def _first(draft: Draft, rows: Value, count: Value) -> Value:
-    """The first `count` rows. Opset 9 has no Range, and its Slice takes no computed bounds."""
+    """Take the first `count` rows, without Range or a Slice with computed bounds, which opset 9 lacks."""
     places = draft.add("NonZero", draft.add("Expand", draft.constants.of_array(True), count))
     return draft.add("Gather", rows, draft.add("Reshape", places, draft.ints(-1)))
 
 
 def _padded(draft: Draft, rows: Value, dtype: ir.DataType | None, kept: Value, added: Value) -> Value:
-    """The first `kept` rows, and `added` further ones.
+    """Take the first `kept` rows, and append `added` further ones.
 
     The specification leaves their values open. They are zeros as in ONNX Runtime, unless their type is unknown.
     """

@@ -1,4 +1,4 @@
-"""The steps after which every valid node of the opset before means the same.
+"""The opset changes that need no conversion, as every node that was valid before keeps its meaning.
 
 They allow more types, negative axes or more ranks, add optional operands whose defaults keep the old behaviour, or only
 mend the text. In four of them the text changes where ONNX Runtime follows the later one in both: ConvTranspose 11

@@ -76,7 +76,7 @@ def fuse_swish(node: Node, rewriter: Rewriter) -> Value | None:
 
 
 def _gated(node: Node) -> Iterator[tuple[Value, Value, float]]:
-    """The ways to read `node` as `x * gate * factor`, wherever among the products the scalars stand."""
+    """Yield each way to read `node` as `x * gate * factor`, wherever the scalars stand among the products."""
     if node.output.dtype not in FUSED_TYPES:
         return
     factor, product = 1.0, node
@@ -92,7 +92,7 @@ def _gated(node: Node) -> Iterator[tuple[Value, Value, float]]:
 
 
 def _ramp_input(value: Value) -> Value | None:
-    """`x`, if `value` is clip(x + 3, 0, 6)."""
+    """Return `x` if `value` is clip(x + 3, 0, 6)."""
     clip = value.only_from("Clip")
     pair = clip and with_scalar(clip.inputs[0].only_from("Add"))
     return pair[0] if pair and pair[1] == 3 and clip_bounds(clip) == (0, 6) else None
@@ -107,7 +107,7 @@ def _is_tanh_argument(value: Value, x: Value) -> bool:
 
 
 def _polynomial(value: Value, x: Value, depth: int) -> dict[int, float] | None:
-    """The coefficients of `value` by power of `x`."""
+    """Return the coefficients of `value` as a polynomial in `x`, by power."""
     if value is x:
         return {1: 1.0}
     if (scalar := scalar_beside(value, x)) is not None:

@@ -34,7 +34,7 @@ def remove_neutral_operand(node: Node, rewriter: Rewriter) -> Value | None:
 
 
 def _zero_sign_is_free(operand: Value, node: Node) -> bool:
-    """It is in a sum, whose terms may be regrouped, in a normalized difference, and for a reader that cannot tell."""
+    """Tell whether the sign of a zero may change: in a sum, in a normalized difference, or if no reader can tell."""
     reader, quotient = node.output.reader(), operand.made_by("Div")
     if quotient and quotient.inputs[0].made_by("Sub") and quotient.inputs[1].made_by("Sqrt"):
         return True

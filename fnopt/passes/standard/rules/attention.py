@@ -100,7 +100,7 @@ def _match(node: Node) -> _Attention | None:
 
 
 def _unmasked(scores: Value, depth: int) -> Iterator[tuple[Value, list[Value]]]:
-    """The ways to read `scores` as something plus masks and position biases."""
+    """Yield each way to read `scores` as some value plus masks and position biases."""
     yield scores, []
     if depth and (addition := scores.only_from("Add")):
         for rest, mask in both_orders(addition):
@@ -109,7 +109,7 @@ def _unmasked(scores: Value, depth: int) -> Iterator[tuple[Value, list[Value]]]:
 
 
 def _has_plain_shapes(found: _Attention, output: Value) -> bool:
-    """MatMul broadcasts the batch and the heads every way, and Attention only one key and value over all heads."""
+    """Check that the shapes suit Attention, which broadcasts less than MatMul: only one key and value over heads."""
     query, key, value = found.query.shape, found.transposed_key.shape, found.value.shape
     if not (query and key and value and len(query) == len(key) == len(value) == 4) or output.rank != 4:
         return False
@@ -120,7 +120,7 @@ def _has_plain_shapes(found: _Attention, output: Value) -> bool:
 
 
 def _nan_rows_agree(found: _Attention, rewriter: Rewriter) -> bool:
-    """Attention zeroes only masked rows. Zeroing other NaN rows makes no difference if V has a NaN in any case."""
+    """Tell whether zeroing all NaN rows equals zeroing only the masked ones, as Attention does."""
     if not found.zeroes_nan:
         return True
     mask_is_clean = all(is_finite(mask, rewriter, also=-math.inf) for mask in found.masks)
@@ -136,7 +136,7 @@ def _key(transposed_key: Value, rewriter: Rewriter) -> Value:
 
 
 def _shared_heads(key: Value, value: Value, rewriter: Rewriter) -> tuple[Value, Value]:
-    """Key and value before they were repeated for grouped-query attention."""
+    """Return the key and the value as they were before being repeated for grouped-query attention."""
     keys, values = repeated(key, rewriter), repeated(value, rewriter)
     return (keys[0], values[0]) if keys and values and keys[1:] == values[1:] and keys[1] == 1 else (key, value)
 
@@ -153,7 +153,7 @@ def _with_merged_heads(value: Value, rewriter: Rewriter) -> Value | None:
 
 
 def _packed_part(packed: Value, index: int | None, rewriter: Rewriter) -> Value | None:
-    """Query, key or value out of the one projection that makes all three."""
+    """Take the query, key or value out of a single projection that computes all three."""
     inner = static((packed.shape or ())[2:])
     if index is None or not inner or packed.shape is None:
         return None
@@ -164,7 +164,7 @@ def _packed_part(packed: Value, index: int | None, rewriter: Rewriter) -> Value 
 
 
 def _unless_empty(operands: list[Value], attrs: dict[str, object], sizes: Shape, rewriter: Rewriter) -> Value | None:
-    """ONNX Runtime's Attention refuses an empty batch or sequence, so it is kept from those that can occur."""
+    """Guard the Attention against an empty batch or sequence, which ONNX Runtime refuses, if one can occur."""
     query, key, value = operands[:3]
     if all(map(positive, sizes)):
         return rewriter.add("Attention", *operands, **attrs)

@@ -1,4 +1,4 @@
-"""Expansions that broadcasting does anyway."""
+"""Rules that remove an expansion which broadcasting would do anyway."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Branches that are known, or that do not matter."""
+"""Rules for an If whose condition is known, or whose branches give the same value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Computing now what does not depend on the inputs."""
+"""Constant folding: computing ahead of time what does not depend on the inputs."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def fold_constants(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None:
 
 
 def _sharing_one_weight(node: Node) -> Sequence[Node]:
-    """The slices of a weight can replace it together, where each alone would add to the file."""
+    """Return the nodes to fold together: all the slices of one weight, as each alone would add to the file."""
     source = node.inputs[0]
     if node.op not in ("Slice", "Gather") or len(source.uses) > _MOST_SLICES or source.nbytes < LARGE:
         return [node]
@@ -67,7 +67,7 @@ def _sharing_one_weight(node: Node) -> Sequence[Node]:
 
 
 def _fold(node: Node, operands: Sequence[Value], rewriter: Rewriter) -> list[Value]:
-    """A constant for each output, or for none."""
+    """Return a constant for each output, or an empty list if the node is not to be folded."""
     dtype, dims = node.output.dtype, static(node.output.shape)
     bound = _loose_bound(node, operands) if dims is None else dims
     if dtype is None or bound is None or not is_foldable(node, operands[0]):
@@ -111,7 +111,7 @@ def _evaluate(node: Node, kernel: Kernel, operands: Sequence[Value], rewriter: R
 
 
 def _operand(value: Value, node: Node, rewriter: Rewriter) -> Array:
-    """Runtimes do a chain of float16 arithmetic in float32, and round only at its end."""
+    """Return an operand's data, unrounded in float32 within a chain of float16 arithmetic, as runtimes keep it."""
     if value.dtype != ir.DataType.FLOAT16 or node.op in ("Cast", "Range") or node.output.dtype != value.dtype:
         return value.array()
     return np.asarray(rewriter.state(_Folded).unrounded.get(value, value.array()), np.float32)
@@ -130,7 +130,7 @@ def _result(array: Array, output: Value, rewriter: Rewriter) -> Value:
 
 
 def _loose_bound(node: Node, operands: Sequence[Value]) -> tuple[int, ...] | None:
-    """A shape that is no smaller than that of a result whose size depends on the data."""
+    """Return an upper bound on the shape of a result whose size depends on the data."""
     if node.op == "NonZero" and (dims := static(operands[0].shape)):
         return len(dims), *dims
     if node.op == "Range" and None not in (scalars := [value.scalar() for value in operands]) and scalars[2]:

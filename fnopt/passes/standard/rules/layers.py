@@ -78,7 +78,7 @@ def fold_input_scale(node: Node, rewriter: Rewriter) -> Value | None:
 
 
 def _absorb(value: Value, scale: Array, shift: Array, rewriter: Rewriter) -> Value | None:
-    """`value * scale + shift`, from the layer that made `value`."""
+    """Rebuild the layer that makes `value`, so that it gives `value * scale + shift`."""
     layer = value.producer
     assert layer is not None and value.rank
     if layer.op == "Add":
@@ -115,7 +115,7 @@ def _has_channel_weights(layer: Node, channels: int) -> bool:
 
 
 def _spread(layer: Node, scale: Array, dims: tuple[int, ...]) -> Array:
-    """One factor for each output channel, laid out to broadcast against the layer's weights."""
+    """Reshape one factor per output channel, so that it broadcasts against the layer's weights."""
     if layer.op == "ConvTranspose":  # its weights are [inputs, outputs of the input's group, ...]
         groups = layer.attrs["group"]
         table = np.repeat(scale.reshape(groups, -1), dims[0] // groups, axis=0)

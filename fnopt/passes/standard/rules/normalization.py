@@ -40,7 +40,7 @@ def fuse_normalization(node: Node, rewriter: Rewriter) -> dict[Value, Value] | N
 
 
 def _normalized(node: Node) -> tuple[Value, int, float] | None:
-    """`x`, the first of its trailing axes and epsilon, if `node` is x / sqrt(mean(x * x) + epsilon)."""
+    """If `node` is x / sqrt(mean(x * x) + epsilon), return x, the first normalized axis and epsilon."""
     x, divisor = node.inputs
     if node.op == "Div":
         root = divisor.only_from("Sqrt") or _power(divisor, 0.5)
@@ -64,7 +64,7 @@ def _power(value: Value, exponent: float) -> Node | None:
 
 
 def _mean_axis(value: Value, of: Value) -> int | None:
-    """The first axis, counted from the end, if `value` is the mean of `of` over its trailing axes."""
+    """If `value` is the mean of `of` over its trailing axes, return the first of them, counted from the end."""
     mean = value.made_by("ReduceMean")
     if mean is None or mean.inputs[0] is not of or not mean.attrs["keepdims"] or not (axes := reduced_axes(mean)):
         return None
@@ -72,7 +72,7 @@ def _mean_axis(value: Value, of: Value) -> int | None:
 
 
 def _without_upcast(x: Value, result: Value) -> tuple[Value, Value]:
-    """Half-precision models normalize in float32 and cast back, as the operators do by themselves."""
+    """Look through the casts to float32 and back around a normalization, which the operators do themselves."""
     before, after = x.made_by("Cast"), result.reader()
     if before and after and after.op == "Cast" and before.inputs[0].dtype == after.output.dtype == ir.DataType.FLOAT16:
         return before.inputs[0], after.output
@@ -80,7 +80,7 @@ def _without_upcast(x: Value, result: Value) -> tuple[Value, Value]:
 
 
 def _followed_by(op: str, value: Value, dims: tuple[int, ...], rewriter: Rewriter) -> tuple[Value, Value | None]:
-    """The result and the operand of the one reader of `value`, if that applies a parameter of the normalized shape."""
+    """If `value` is only combined with a parameter of the normalized shape, return the result and the parameter."""
     reader = value.reader()
     if reader is None or reader.op != op or reader.output.shape != value.shape:
         return value, None

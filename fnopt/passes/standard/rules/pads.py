@@ -1,4 +1,4 @@
-"""Padding, into the operators that can pad by themselves."""
+"""Rules that move a Pad into an operator that can pad by itself."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def merge_pads(node: Node, rewriter: Rewriter) -> Value | None:
 
 
 def _constant_padding(node: Node) -> tuple[np.ndarray, float] | None:
-    """The amounts before and after each axis, and the fill, of a Pad that cuts nothing."""
+    """Return the amounts before and after each axis, and the fill value, of a Pad that cuts nothing."""
     amounts, given = pad_amounts(node), node.operand("constant_value")
     fill = node.attrs.get("value", 0.0) if given is ABSENT else given.scalar()
     if not amounts or fill is None or node.attrs["mode"] != "constant" or any(static(pair) is None for pair in amounts):

@@ -1,4 +1,4 @@
-"""Nodes that do nothing, or that do what another has done."""
+"""Rules that remove nodes which do nothing, or which repeat another node."""
 
 from __future__ import annotations
 

@@ -90,7 +90,7 @@ def _rotation(node: Node, rewriter: Rewriter) -> _Rotation | None:
 
 
 def _rotated_pairs(value: Value) -> Value | None:
-    """`x`, if `value` is -x[1], x[0], -x[3], x[2], ... along its last axis."""
+    """Return `x` if `value` is -x[1], x[0], -x[3], x[2], ... along its last axis."""
     merge = value.only_from(*VIEWS)
     stack = merge and merge.inputs[0].only_from("Concat")
     if stack is None or len(stack.inputs) != 2 or stack.attrs["axis"] not in (-1, 4) or stack.output.rank != 5:
@@ -109,7 +109,7 @@ def _rotated_pairs(value: Value) -> Value | None:
 
 
 def _rotated_halves(value: Value, rewriter: Rewriter) -> Value | None:
-    """`x`, if `value` is concat(-x2, x1) for the halves of its last axis."""
+    """Return `x` if `value` is concat(-x2, x1), where x1 and x2 are the halves of its last axis."""
     concat = value.only_from("Concat")
     negation = concat and concat.inputs[0].only_from("Neg")
     if concat is None or negation is None or len(concat.inputs) != 2 or concat.attrs["axis"] not in (-1, 3):
@@ -127,7 +127,7 @@ def _padded(table: Value) -> Shape:
 
 
 def _half(table: Value, is_interleaved: bool, rewriter: Rewriter, depth: int = _DEEPEST_SEARCH) -> Value | None:
-    """One of each two entries of the last axis that turn together, if they are provably the same."""
+    """Halve a table of sines or cosines along its last axis, if the two entries of each pair are provably equal."""
     node, dims = table.producer, table.shape
     if not dims or not isinstance(size := dims[-1], int) or size % 2:
         return None
@@ -175,7 +175,7 @@ def _keeps_last_axis(node: Node) -> bool:
 
 
 def _cache(half: Value, heads_axis: int, x: Value, rewriter: Rewriter) -> Value | None:
-    """The table as [batch, sequence, size / 2], in full, as runtimes do not broadcast it."""
+    """Expand the table to [batch, sequence, size / 2], as runtimes do not broadcast it."""
     rewriter.require("RotaryEmbedding")
     dims, whole = _padded(half), x.shape or ()
     leading = whole[0], whole[3 - heads_axis]

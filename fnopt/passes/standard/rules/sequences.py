@@ -1,4 +1,4 @@
-"""Sequences whose length is known are just several tensors."""
+"""Rules that replace a sequence of known length by its tensors."""
 
 from __future__ import annotations
 

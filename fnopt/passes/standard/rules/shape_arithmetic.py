@@ -1,4 +1,4 @@
-"""An exporter's arithmetic on shapes."""
+"""Rules that simplify the arithmetic that exporters do on shapes."""
 
 from __future__ import annotations
 
@@ -121,7 +121,7 @@ def guard_reshape_target(node: Node, rewriter: Rewriter) -> dict[Value, Value] |
 
 
 def _gathered_as_list(size: Value, rewriter: Rewriter) -> Value | None:
-    """shape[[i]] in place of unsqueeze(shape[i]), if that size may be zero."""
+    """Build shape[[i]] in place of unsqueeze(shape[i]), if that size may be zero."""
     lift = size.made_by("Unsqueeze")
     pick = lift and lift.graph is rewriter.graph and lift.inputs[0].made_by("Gather")
     if not pick or not pick.inputs[0].made_by("Shape") or (size.items and positive(size.items[0])):
@@ -131,7 +131,7 @@ def _gathered_as_list(size: Value, rewriter: Rewriter) -> Value | None:
 
 
 def _sources(node: Node) -> list[Node]:
-    """The nearest of the nodes that compute the sizes of `node`."""
+    """Return `node` and the nearest nodes that compute its sizes."""
     nodes = [node]
     for source in nodes:
         if source.op != "Shape" and len(nodes) < _DEEPEST_SEARCH:

@@ -1,4 +1,4 @@
-"""Doing once, on a whole, what several nodes do to its parts."""
+"""Rules that merge like operations on the parts of a tensor into one operation on the whole."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def _siblings(node: Node) -> list[Node]:
 
 
 def _kind(node: Node) -> Hashable:
-    """Equal for the products that can be one. None for a node that is no product with a weight of its own."""
+    """Return a key that is equal for products which can be merged, or None unless the node has a weight of its own."""
     if node.op not in ("MatMul", "Gemm") or node.output.dtype not in MOVABLE_TYPES or not node.output.rank:
         return None
     weights = node.inputs[1]
@@ -68,14 +68,14 @@ def _kind(node: Node) -> Hashable:
 
 
 def _bias(value: Value) -> Value | None:
-    """The constant that the one reader of `value` adds to it."""
+    """Return the constant that the only reader of `value` adds to it."""
     reader = value.reader()
     pair = with_constant(reader) if reader and reader.op == "Add" and reader.output.shape == value.shape else None
     return pair and pair[1]
 
 
 def _joined(constants: Sequence[Value], axis: int, lengths: Sequence[int], rewriter: Rewriter) -> Value | None:
-    """One operand that does for the whole what each constant does for a part. `axis` counts from the end."""
+    """Join the parts' constants into one operand for the whole tensor. `axis` counts from the end."""
     dtype = constants[0].dtype
     if dtype is None or any(value.tensor is None for value in constants):
         return None
@@ -124,7 +124,7 @@ def hoist_over_split(node: Node, rewriter: Rewriter) -> dict[Value, Value] | Non
 
 
 def _hoist_biases(node: Node, axis: int, lengths: Sequence[int], rewriter: Rewriter) -> dict[Value, Value] | None:
-    """A part that gets no bias is given -0.0, which changes no number."""
+    """Add the parts' biases before the Split. A part without one gets -0.0, which changes no number."""
     whole, biases = node.inputs[0], [_bias(part) for part in node.outputs]
     results = [
         reader.output if bias and (reader := part.reader()) else part
@@ -145,7 +145,7 @@ def _hoist_unary(parts: _Parts, rewriter: Rewriter) -> list[Value] | None:
 
 
 def _hoist_reshapes(parts: _Parts, rewriter: Rewriter) -> list[Value] | None:
-    """For reshapes that only divide the split axis into blocks of one shape, as into attention heads."""
+    """Reshape before the Split, if each part's reshape only divides the split axis into like blocks, such as heads."""
     axis, lengths, shapes = parts.axis, parts.lengths, [reader.output.shape or () for reader in parts.readers]
     before, block = (parts.whole.shape or ())[:axis], shapes[0][axis + 1 :]
     if any(len(shape) <= axis or shape[:axis] != before or shape[axis + 1 :] != block for shape in shapes):

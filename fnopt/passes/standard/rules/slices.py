@@ -97,7 +97,7 @@ def _operands_by_start(rewriter: Rewriter, concat: Node, axis: int) -> dict[obje
 
 
 def _starts(node: Node, axis: int, rewriter: Rewriter) -> list[tuple[Value, object]]:
-    """Where along `axis` each output of a Slice or Split begins, if it is one stretch along that axis."""
+    """Return where each output of a Slice or Split begins along `axis`, if it is contiguous along that axis."""
     if node.op == "Slice":
         part = part_of(node.output, rewriter)
         return [(node.output, part.start)] if part and part.axis == axis else []

@@ -76,7 +76,7 @@ def move_transposes(node: Node, rewriter: Rewriter) -> dict[Value, Value] | None
 
 
 def _region(start: Node, order: tuple[int, ...], exact: bool) -> dict[Node, None]:
-    """The nodes downstream of `start`, in order, that can work on untransposed values without any new Transpose."""
+    """Return the nodes after `start`, in order, that can work on untransposed values without a new Transpose."""
     region: dict[Node, None] = {}
     values = [start.output]
     for value in values:
@@ -123,7 +123,7 @@ def _untransposed(value: Value, order: tuple[int, ...], rewriter: Rewriter) -> V
 
 
 def _moved_parameters(node: Node, order: tuple[int, ...]) -> dict[str, Any] | None:
-    """What changes in `node` when it works on untransposed values. None if it cannot."""
+    """Return the parameters that change when `node` works on untransposed values, or None if it cannot."""
     if len(node.outputs) != 1 or node.output.rank != len(order):
         return None
     if node.op in _ELEMENTWISE or node.op == "Clip":

@@ -12,7 +12,7 @@ from fnopt.rewrite.rule import Stage, rule
 
 
 def _is_view(node: Node) -> bool:
-    """Also true of a Transpose that moves only axes of size one, and of an Expand that only adds such."""
+    """Tell whether the node keeps the order of elements, as a Transpose or Expand of axes of size one also does."""
     if node.op in VIEWS:
         return True
     before, after = node.inputs[0].shape, node.output.shape
