@@ -11,7 +11,7 @@ from fnopt.edits.inputs import dim_names
 from fnopt.graph.dims import static
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import BROADCASTING, UNARY
-from fnopt.graph.to_ir import refreshed_shape
+from fnopt.graph.shape_notes import refreshed_shape
 
 _SIZED_BY_DATA = {"Compress", "ImageDecoder", "Loop", "NonMaxSuppression", "NonZero", "StringSplit", "Unique"}
 _KEEP_SIZES = {*UNARY, *BROADCASTING, "CastLike", "Clip", "DequantizeLinear", "Dropout", "Identity", "QuantizeLinear"}

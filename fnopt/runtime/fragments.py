@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
-from fnopt.graph.names import Names
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.graph.writer import GraphWriter, holds_list_of_graphs
 from fnopt.model.external import READ_BY_INFERENCE, belongs_outside
 from fnopt.model.extra_fields import declared_type
 from fnopt.model.lists import write_attribute
@@ -17,7 +18,7 @@ from fnopt.runtime.empty_rows import declared_sizes
 from fnopt.runtime.weight_store import file_content
 
 
-class Fragment:
+class Fragment(GraphWriter[str]):
     """Large constants are left out of `proto`: each is external data in a file that has the constant's name."""
 
     def __init__(
@@ -29,20 +30,19 @@ class Fragment:
         interface: Sequence[ir.Value] = (),
     ) -> None:
         """With `interface`, the inputs and then the outputs are as those values declare them, defaults included."""
+        super().__init__(nodes, (value.name for value in interface))
         self.weights: dict[str, Value] = {}
-        self._names: dict[Value, str] = {ABSENT: ""}
-        self._sealed_names = {value.name for value in _sealed_interfaces(nodes)}
-        self._unique = Names([*(value.name for value in interface), *self._sealed_names]).claim
+        self.values[ABSENT] = ""
         self._domains = {""}
         self._size_names: dict[object, str] = {}
         self.proto = onnx.ModelProto()
         graph = self._main = self.proto.graph
         graph.name = "fragment"
         for value, declared in zip(inputs, interface, strict=False):
-            self._names[value] = declared.name or ""
+            name = self.values[value] = declared.name or ""
             if declared.const_value is not None:
-                self._add_initializer(value, declared.const_value)
-        self._write(graph, nodes, inputs, outputs, [value.name or "" for value in interface[len(inputs) :]])
+                self._add_initializer(name, value, declared.const_value)
+        self._write(graph, None, nodes, inputs, itertools.zip_longest(outputs, interface[len(inputs) :]))
         self.input_names = [value.name for value in graph.input]
         self.output_names = [value.name for value in graph.output]
         self.proto.opset_import.extend(onnx.helper.make_opsetid(d, v) for d, v in opsets.items() if d in self._domains)
@@ -54,69 +54,67 @@ class Fragment:
 
     def take_weights_as_inputs(self, which: Callable[[Value], bool] = lambda _: True) -> dict[str, Value]:
         """Make inputs of the large constants, and return them by name."""
-        graph, taken = self._main, {self._names[value]: value for value in self.weights.values() if which(value)}
+        graph, taken = self._main, {self.values[value]: value for value in self.weights.values() if which(value)}
         small = [tensor for tensor in graph.initializer if tensor.name not in taken]
         graph.ClearField("initializer")
         graph.initializer.extend(small)
         graph.input.extend(self._declare(value, name, with_shape=True) for name, value in taken.items())
-        self.weights = {file: value for file, value in self.weights.items() if self._names[value] not in taken}
+        self.weights = {file: value for file, value in self.weights.items() if self.values[value] not in taken}
         return taken
+
+    def new_value(self, name: str, value: Value, declared: ir.Value | None) -> str:
+        return name
+
+    def name_of(self, written: str) -> str:
+        return written
+
+    def may_take_name(self, value: Value, declared: ir.Value) -> bool:
+        return value.tensor is None
 
     def _write(
         self,
         graph: onnx.GraphProto,
-        nodes: Iterable[Node],
+        body: Graph | None,
+        nodes: Sequence[Node],
         inputs: Sequence[Value],
-        outputs: Sequence[Value],
-        names: Sequence[str],
+        outputs: Iterable[tuple[Value, ir.Value | None]],
     ) -> None:
-        nodes, copies = list(nodes), []
-        own = {value for node in nodes for value in node.outputs}
-        graph.input.extend(self._declare(value, self._name(value), with_shape=graph is self._main) for value in inputs)
-        for index, value in enumerate(outputs):
-            name = names[index] if index < len(names) else self._fresh_name(value)
-            if value in own and value not in self._names:
-                self._names[value] = name
-            elif self._names.get(value) != name:
-                copies.append((value, name))
+        graph.input.extend(self._declare(value, self.value(value, body), with_shape=body is None) for value in inputs)
+        names, copies = self.name_outputs(body, nodes, inputs, outputs := list(outputs))
+        for (value, _), name in zip(outputs, names, strict=True):
             graph.output.append(self._declare(value, name, with_shape=False))
         for node in nodes:
-            if node.bodies and self._sealed_names:
-                self._reveal_captures(graph, node)
-            self._write_node(graph.node.add(), node)
+            self._write_node(graph, body, node)
         for value, name in copies:
-            graph.node.add(op_type="Identity", input=[self._name(value)], output=[name])
+            graph.node.add(op_type="Identity", input=[self._operand(value)], output=[name])
 
-    def _write_node(self, proto: onnx.NodeProto, node: Node) -> None:
-        proto.op_type, proto.domain, proto.name = node.op_type, node.domain, self._unique(node.label)
+    def _write_node(self, graph: onnx.GraphProto, scope: Graph | None, node: Node) -> None:
+        holders = []
+        for name, bodies in node.bodies.items():
+            is_list = holds_list_of_graphs(node, name)
+            kind = onnx.AttributeProto.GRAPHS if is_list else onnx.AttributeProto.GRAPH
+            holders.append(holder := onnx.AttributeProto(name=name, type=kind))
+            for body in bodies:
+                with self.entering(body) as copies:
+                    for source, copy in copies:
+                        graph.node.add(op_type="Identity", input=[source], output=[copy])
+                    write = self._write_sealed_body if body.sealed_scope() is body else self._write_body
+                    write(holder.graphs.add() if is_list else holder.g, body)
+        proto = graph.node.add(op_type=node.op_type, domain=node.domain, name=self.names.claim(node.label))
         self._domains.add(node.domain)
-        proto.input.extend(map(self._name, node.inputs))
-        proto.output.extend("" if value.name == "" else self._name(value) for value in node.outputs)
+        proto.input.extend(map(self._operand, node.inputs))
+        proto.output.extend(self.value(value, scope) for value in node.outputs)
         for attribute in node.attributes:
             if attribute.name not in node.bodies:
                 write_attribute(proto.attribute.add(), attribute)
-        lists = {attribute.name for attribute in node.attributes if attribute.type == ir.AttributeType.GRAPHS}
-        for name, bodies in node.bodies.items():
-            kind = onnx.AttributeProto.GRAPHS if name in lists else onnx.AttributeProto.GRAPH
-            holder = proto.attribute.add(name=name, type=kind)
-            for body in bodies:
-                write = self._write_sealed_body if body.sealed_scope() is body else self._write_body
-                write(holder.graphs.add() if name in lists else holder.g, body)
-
-    def _reveal_captures(self, graph: onnx.GraphProto, node: Node) -> None:
-        """Copy each outer value that a subgraph of `node` reads, if a name that must stay might hide it there."""
-        for value in dict.fromkeys(value for body in node.subgraphs() for value in body.captures()):
-            if (name := self._name(value)) in self._sealed_names:
-                self._names[value] = self._unique(name)
-                graph.node.add(op_type="Identity", input=[name], output=[self._names[value]])
+        proto.attribute.extend(holders)
 
     def _write_sealed_body(self, proto: onnx.GraphProto, body: Graph) -> None:
-        """An unknown operator gets its subgraph's inputs and outputs as they were declared."""
+        """Write the subgraph of an unknown operator, with its inputs and outputs as they were declared."""
         source = body.origin
         assert source is not None
         proto.name = source.name or "body"
-        self._names |= {value: value.name or "" for value in body.inputs}
-        self._write(proto, body.sort(), body.inputs, body.outputs, [value.name or "" for value in source.outputs])
+        self._write(proto, body, body.sort(), body.inputs, zip(body.outputs, source.outputs, strict=True))
         declared = (*(value.origin for value in body.inputs), *source.outputs)
         for written, value in zip((*proto.input, *proto.output), declared, strict=True):
             if value is not None and value.type is not None:
@@ -124,7 +122,7 @@ class Fragment:
 
     def _write_body(self, proto: onnx.GraphProto, body: Graph) -> None:
         proto.name = "body"
-        self._write(proto, body.sort(), body.inputs, body.outputs, ())
+        self._write(proto, body, body.sort(), body.inputs, ((value, None) for value in body.outputs))
         for declared, value in zip(proto.input, body.inputs, strict=True):
             if value.origin and value.origin.shape is not None and len(value.origin.shape) <= 1 and not value.shape:
                 # ONNX Runtime wants a Loop's counter and condition declared, and gives them the rank that it finds.
@@ -132,17 +130,13 @@ class Fragment:
         if body.owner is not None and body.owner.op_type == "Loop":
             _declare_rows(proto, body)
 
-    def _name(self, value: Value) -> str:
-        if value not in self._names:
-            self._names[value] = self._fresh_name(value)
-            if value.tensor is not None:
-                self._add_initializer(value, value.tensor)
-        return self._names[value]
+    def _operand(self, value: Value) -> str:
+        """Return the name of a value that is read. A constant is added to the outermost graph when it is first read."""
+        if value not in self.values and value.tensor is not None:
+            self._add_initializer(self.value(value, None), value, value.tensor)
+        return self.value(value, None)
 
-    def _fresh_name(self, value: Value) -> str:
-        return self._unique(value.name or "value")
-
-    def _add_initializer(self, value: Value, tensor: ir.TensorProtocol) -> None:
+    def _add_initializer(self, name: str, value: Value, tensor: ir.TensorProtocol) -> None:
         proto, dims = self._main.initializer.add(), tensor.shape.numpy()
         if tensor.dtype == ir.DataType.STRING or not belongs_outside(tensor.dtype, dims) or _is_inferred_from(value):
             ir.serde.serialize_tensor_into(proto, tensor)
@@ -153,7 +147,7 @@ class Fragment:
                 onnx.TensorProto(data_type=tensor.dtype, dims=dims, data_location=onnx.TensorProto.EXTERNAL)
             )
             proto.external_data.add(key="location", value=file)
-        proto.name = self._names[value]
+        proto.name = name
 
     def _declare(self, value: Value, name: str, *, with_shape: bool) -> onnx.ValueInfoProto:
         if value.dtype is None:
@@ -185,14 +179,6 @@ def _declare_rows(proto: onnx.GraphProto, body: Graph) -> None:
 def _declare_sizes(written: onnx.ValueInfoProto, sizes: list[int | None] | None) -> None:
     if sizes is not None and written.type.HasField("tensor_type"):
         written.type.CopyFrom(onnx.helper.make_tensor_type_proto(written.type.tensor_type.elem_type, sizes))
-
-
-def _sealed_interfaces(nodes: Iterable[Node]) -> Iterator[ir.Value]:
-    """The inputs and outputs of the subgraphs of unknown operators, at any depth."""
-    for body in (body for node in nodes if node.bodies and node.alive for body in node.subgraphs()):
-        if body.origin is not None and body.sealed_scope() is body:
-            yield from (*body.origin.inputs, *body.origin.outputs)
-        yield from _sealed_interfaces(body.nodes)
 
 
 def _is_inferred_from(constant: Value) -> bool:
