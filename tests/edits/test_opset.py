@@ -153,7 +153,7 @@ def test_resize_with_the_coordinates_that_opset_13_dropped(mode):
     assert b"tf_half_pixel" not in result.SerializeToString()
     assert (operators(result.graph) == ["Resize"]) == ("floor" in mode)
     by_scales = parse(text.format("float", node, "s"), 11, nothing=NOTHING)
-    scales = itertools.product([0.5, 0.55, 0.75, 1, 1.5, 2], [0.3, 0.52, 1, 1.8, 3])
+    scales = itertools.product([0.5, 0.55, 0.75, 1, 1.5, 2], [0.3, 0.52, 1, 1.05, 1.8, 3])
     assert_raises_well(by_scales, 13, feeds=[{"x": x, "s": np.float32([1, 1, *pair])} for pair in scales])
 
 

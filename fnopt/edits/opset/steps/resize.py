@@ -7,7 +7,7 @@ import onnx_ir as ir
 from fnopt.edits.opset.draft import Draft
 from fnopt.edits.opset.table import step
 from fnopt.graph.dims import positive
-from fnopt.graph.nodes import ABSENT
+from fnopt.graph.nodes import ABSENT, Value
 
 _COORDINATES = "coordinate_transformation_mode"
 _ROUNDING_HALF_A_PIXEL_BEFORE = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
@@ -80,6 +80,7 @@ def _sample_between_pixels(draft: Draft) -> None:
     """(x + 0.5) / scale = (2x + 1) / (2 scale): resize to twice the length, and keep the odd places."""
     data, wanted = draft.inputs[0], draft.inputs[-1]
     if draft.input(3) is ABSENT:
+        wanted = _ones_if_no_size_changes(draft, data, wanted)
         # Twice a scale just above a half might change no size, and ONNX Runtime would then skip the node.
         above, below = draft.add("Greater", wanted, draft.floats(0.5)), draft.add("Less", wanted, draft.floats(1))
         stride = draft.add("Where", draft.add("And", above, below), draft.ints(4), draft.ints(2))
@@ -93,3 +94,11 @@ def _sample_between_pixels(draft: Draft) -> None:
     starts = draft.add("Div", strides, draft.ints(2))
     ends = draft.add("Mul", draft.add("Div", draft.add("Shape", fine), strides), strides)
     draft.add_node("Slice", [fine, starts, ends, ABSENT, strides], [result], {})
+
+
+def _ones_if_no_size_changes(draft: Draft, data: Value, scales: Value) -> Value:
+    """Replace scales that are too near 1 to change any size, for which ONNX Runtime copies the data."""
+    sizes = draft.add("Cast", draft.add("Shape", data), to=int(ir.DataType.FLOAT))
+    changes = draft.add("Sub", draft.add("Floor", draft.add("Mul", sizes, scales)), sizes)
+    is_copy = draft.add("Equal", draft.add("ReduceL1", changes), draft.floats(0))
+    return draft.add("Where", is_copy, draft.floats(1), scales)
