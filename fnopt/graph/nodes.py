@@ -266,7 +266,7 @@ class Graph:
         return None
 
     def encloses(self, other: Graph | None) -> bool:
-        """Whether `other` is this graph or lies within it."""
+        """Tell whether `other` is this graph or lies within it."""
         while other is not None and other is not self:
             other = other.parent
         return other is self

@@ -137,3 +137,12 @@ def test_the_context_lists_the_rules_in_the_order_in_which_they_first_fired():
     context = PassContext()
     StandardPass().run(load(parse(text)).to_model(), context)
     assert list(context.rule_hits.items()) == [("inline_functions", 1), ("cancel_negations", 1), ("remove_copy", 3)]
+
+
+def test_the_engine_leaves_the_source_graph_for_the_verifier_to_use():
+    branches = "then_branch = a () => (float[2] t) { t = Neg(i) }, else_branch = b () => (float[2] e) { e = Abs(i) }"
+    text = f"(bool c, float[2] x) => (float[2] y) <float k = {{1}}> {{ i = Mul(x, k)  y = If<{branches}>(c) }}"
+    model = load(parse(text)).to_model()
+    source, before = model.graph, str(model.graph)
+    StandardPass().run(model, PassContext())
+    assert str(source) == before != str(model.graph)
