@@ -119,6 +119,7 @@ def watch(event, arguments):
 sys.addaudithook(watch)
 fnopt.InterpreterExecutable(sys.argv[1])
 fnopt.compile(sys.argv[1], jit_level=0, verify=False)
+fnopt.optimize(sys.argv[1], verify=False, opset=23).to_proto()
 print("so far without it,", end=" ")
 fnopt.compile(sys.argv[1])
 """

@@ -20,6 +20,7 @@ from fnopt.passes.standard.foldable import FOLDABLE, is_defined_on, is_defined_o
 from fnopt.rewrite.matching import operation_key
 from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import rule
+from fnopt.runtime.ort.float16_chains import chain_operand, chain_result, is_in_a_chain
 
 _MOST_SLICES = 16
 
@@ -112,16 +113,15 @@ def _evaluate(node: Node, kernel: Kernel, operands: Sequence[Value], rewriter: R
 
 def _operand(value: Value, node: Node, rewriter: Rewriter) -> Array:
     """Return an operand's data, unrounded in float32 within a chain of float16 arithmetic, as runtimes keep it."""
-    if value.dtype != ir.DataType.FLOAT16 or node.op in ("Cast", "Range") or node.output.dtype != value.dtype:
+    if not is_in_a_chain(node):
         return value.array()
-    return np.asarray(rewriter.state(_Folded).unrounded.get(value, value.array()), np.float32)
+    return chain_operand(rewriter.state(_Folded).unrounded.get(value, value.array()))
 
 
 def _result(array: Array, output: Value, rewriter: Rewriter) -> Value:
     if output.dtype != ir.DataType.FLOAT16 or array.dtype != np.float32:
         return rewriter.constants.of_array(array, output.dtype)
-    with np.errstate(over="ignore"):
-        rounded = array.astype(np.float16)
+    rounded = chain_result(array)
     if np.array_equal(rounded, array, equal_nan=True):
         return rewriter.constants.of_array(rounded)
     constant = rewriter.constants.of_tensor(ir.Tensor(rounded), shared=False)
