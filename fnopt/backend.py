@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,6 +57,7 @@ class FnoptBackend(Backend):
         return cls.prepare(model, device, **kwargs).run(feed)
 
     @classmethod
+    @functools.cache  # ONNX's suite asks once for each of its thousands of tests.
     def supports_device(cls, device: str) -> bool:
         try:
             cls.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.float32(1)], device)

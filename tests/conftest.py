@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ from hypothesis import HealthCheck, settings
 # ONNX Runtime reports usage to its vendor unless this is set before it is imported. Child processes inherit it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("FNOPT_PASS", None)
+# Hundreds of child processes would each compile all of fnopt again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -18,6 +21,12 @@ _UNHURRIED = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=300, derandomize=True, database=None, **_UNHURRIED)
 settings.register_profile("long", max_examples=20_000, **_UNHURRIED)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Keep the cycle collector from walking all the imported modules again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

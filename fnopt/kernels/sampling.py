@@ -46,6 +46,11 @@ def grid_sample(x: Array, grid: Array, mode: str, padding_mode: str, align_corne
 def _taps(coordinate: Array, length: int, mode: str, padding: str, align_corners: int) -> list[tuple[Any, ...]]:
     """For each source element that contributes along one axis, give its index, weight and whether it is inside."""
     position = (coordinate + 1) / 2 * (length - 1) if align_corners else ((coordinate + 1) * length - 1) / 2
+    return _pixel_taps(position, length, mode, padding, align_corners)
+
+
+def _pixel_taps(position: Array, length: int, mode: str, padding: str, align_corners: int) -> list[tuple[Any, ...]]:
+    """Do as `_taps` does, for positions that are counted in elements."""
     first = np.rint(position) if mode == "nearest" else np.floor(position)
     taps = []
     for offset in {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}[mode]:
@@ -58,6 +63,39 @@ def _taps(coordinate: Array, length: int, mode: str, padding: str, align_corners
         weight = cubic_weights(distance, -0.75) if mode == "cubic" else 1 - distance
         taps.append((np.nan_to_num(index).clip(0, length - 1).astype(np.intp), weight, is_inside))
     return taps
+
+
+@kernel("DeformConv")
+def deform_conv(
+    x: Array, w: Array, offset: Array, bias: Array | None = None, mask: Array | None = None, **attributes: Any
+) -> Array:
+    rank, groups, offset_groups = x.ndim - 2, attributes["group"], attributes["offset_group"]
+    (count, channels), window, places = x.shape[:2], w.shape[2:], offset.shape[2:]
+    taps_per_window, place_count = math.prod(window), math.prod(places)
+    strides, dilations = (ints(attributes.get(name)) or (1,) * rank for name in ("strides", "dilations"))
+    pads = ints(attributes.get("pads")) or (0,) * 2 * rank
+    shifts = widened(offset).reshape(count, offset_groups, taps_per_window, rank, place_count)
+    in_window, in_output = np.indices(window).reshape(rank, -1, 1), np.indices(places).reshape(rank, 1, place_count)
+    taps = []
+    for axis, length in enumerate(x.shape[2:]):
+        room = length + pads[axis] + pads[rank + axis] - dilations[axis] * (window[axis] - 1) - 1
+        if places[axis] != room // strides[axis] + 1:
+            raise ValueError(f"offsets of the shape {list(offset.shape)} do not fit the windows")
+        regular = in_window[axis] * dilations[axis] + in_output[axis] * strides[axis] - pads[axis]
+        taps.append(_pixel_taps(shifts[:, :, :, axis] + regular.astype(shifts.dtype), length, "linear", "zeros", 0))
+    data = np.moveaxis(widened(x).reshape(count, offset_groups, channels // offset_groups, *x.shape[2:]), 2, -1)
+    images, bands = np.arange(count).reshape(-1, 1, 1, 1), np.arange(offset_groups).reshape(-1, 1, 1)
+    columns = np.zeros((count, offset_groups, taps_per_window, place_count, data.shape[-1]), data.dtype)
+    for corner in itertools.product(*taps):
+        indices, weights, are_inside = zip(*corner, strict=True)
+        values = data[images, bands, *indices] * np.expand_dims(math.prod(weights), -1)
+        columns += np.where(functools.reduce(np.logical_and, are_inside)[..., None], values, 0)
+    if mask is not None:
+        columns *= mask.reshape(*columns.shape[:-1], 1)
+    depth = channels // groups * taps_per_window
+    columns = np.moveaxis(columns, -1, 2).reshape(count, groups, depth, place_count)
+    result = (widened(w).reshape(groups, len(w) // groups, depth) @ columns).reshape(count, len(w), *places)
+    return np.asarray(result if bias is None else result + bias.reshape(-1, *(1,) * rank), x.dtype)
 
 
 @kernel("RoiAlign")

@@ -143,12 +143,13 @@ def test_a_model_that_accepts_no_generated_input_says_what_to_do():
     assert verdict(body, body, header, constants={"key": 123456}, feeds=feed).outcome == "verified"
 
 
-def test_a_loop_that_does_not_end_is_given_up():
+def test_a_loop_that_does_not_end_is_given_up(monkeypatch):
+    monkeypatch.setattr("fnopt.verify.monitor.MOST_LOOP_RUNS", 500)
     body = """y = Loop<body = b (int64 i, bool c, float[?,?] s)
         => (bool d, float[?,?] t) { d = Identity(c)  t = Neg(s) }>("", yes, x)"""
     found = verdict("y = Neg(x)", body, constants={"yes": True})
     assert found.outcome == "mismatch"
-    assert "did not end" in found.reason
+    assert "did not end within the limit of 500 iterations" in found.reason
 
 
 @pytest.mark.parametrize(
