@@ -8,8 +8,6 @@ test_conformance = conformance(
     expected_failures={
         "bn-fp16-folded-weight-overflows": "the folded float16 weight is infinite",
         "constants-signed-zero": "it takes 0.0 and -0.0 for one constant",
-        "conv-mul-along-width": "it folds a factor along the width into the channels",
-        "cse-random-draws": "it merges two independent random draws",
         "dropout-training-on": "it removes a Dropout that is training",
         "function-body-foldable": "it leaves a function whose types do not agree",
         "function-named-like-builtin": "it takes a local function for the standard operator of that name",
@@ -18,7 +16,6 @@ test_conformance = conformance(
         "mul-ones-broadcasts": "it fixes a dynamic dimension of an input",
         "optional-input-absent": "it raises on an input of an optional type",
         "overridable-default-is-one": "it removes an input that has a default",
-        "reshape-chain-allowzero": "it merges two Reshapes that read a zero differently",
         "unused-input-kept": "it removes an input that nothing reads",
     },
 )

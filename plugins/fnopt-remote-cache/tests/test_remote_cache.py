@@ -273,7 +273,8 @@ def test_a_server_that_is_in_known_hosts_must_have_that_key(sftp, tmp_path, is_g
     (tmp_path / ".ssh/known_hosts").write_bytes(
         b"[127.0.0.1]:%d %s" % (sftp.listener.get_port(), key.export_public_key())
     )
-    with contextlib.nullcontext() if is_genuine else pytest.raises(ConnectionError, match="is not the one in"):
+    refusal = "key .* (is not the one in|does not match)"  # the second is from versions of fsspec that check it too
+    with contextlib.nullcontext() if is_genuine else pytest.raises(ConnectionError, match=refusal):
         assert RemoteCache(sftp.url, tmp_path / "local").get(KEY) is None
 
 
