@@ -214,7 +214,7 @@ class Judge:
         old, new = (model.context.model.graph.outputs for model in (self._pair.reference, self._pair.candidate))
         for before, after in zip(old, new, strict=True):
             array = results.get(after.name or "")
-            if isinstance(array, np.ndarray) and array.size and _fits(array, before) and not _fits(array, after):
+            if isinstance(array, np.ndarray) and _fits(array, before) and not _fits(array, after):
                 reason = f"the output {after.name!r} is declared as {after.shape}, but comes out as {list(array.shape)}"
                 raise MismatchError(Verification("mismatch", reason, self.compared, after.name, feed=feed))
 

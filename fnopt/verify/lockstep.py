@@ -25,7 +25,18 @@ from fnopt.verify.tolerance import Difference, Tolerance
 
 _MARGIN = 8
 _DRAWS = 3
-_SUMMING = ("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization", "ReduceSum", "ReduceMean", "Einsum")
+_SUMMING = (
+    "Conv",
+    "ConvTranspose",
+    "MatMul",
+    "Gemm",
+    "BatchNormalization",
+    "ReduceSum",
+    "ReduceMean",
+    "Einsum",
+    "Add",
+    "Sub",
+)
 """Operators that sum terms which may cancel, so that the result's error exceeds its own last bits."""
 _TOO_NOISY = 0.05
 """Rounding that moves this share of a tensor's elements, by this share of its norm, could hide any fault."""

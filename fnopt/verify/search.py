@@ -68,6 +68,9 @@ class Search:
                     probers[generator] = prober
             for generator, prober in probers.items():
                 self._reach_branches(generator, prober)
+                # The first recipe is an ordinary one, which the probes have already varied.
+                own = [each for each in self._branch_recipes if each.dimensions is generator.dimensions]
+                self._try([each for recipe in own[1 : _MOST_BRANCH_RECIPES + 1] for each in prober.enlarged(recipe)])
             if probers:
                 return
 

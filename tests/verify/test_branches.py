@@ -34,6 +34,15 @@ def test_a_fault_in_a_branch_is_a_mismatch(text):
     assert verdict(text, wrong="w").outcome == "verified"
 
 
+def test_a_branch_that_only_long_inputs_take_is_also_run_on_a_batch():
+    condition = "p = MaxPool<kernel_shape=[8], strides=[8]>(x)  s = Shape(p)  n = Gather(s, last)  c = Greater(n, long)"
+    text = f"""(float[B,1,L] x) => (float[] y) {{ {condition}
+        y = If<then_branch = t () => (float[] a) {{ top = ReduceMax(p, @)  a = Sub(p, top) }},
+               else_branch = e () => (float[] b) {{ b = Neg(p) }}>(c) }}"""
+    constants = {"last": 2, "long": 200, "own": [2], "all": [0, 2]}
+    assert verdict_on_change(text, "own", "all", constants=constants).outcome == "mismatch"
+
+
 def test_given_inputs_that_miss_a_changed_branch_do_not_verify_it():
     feed = {"x": np.ones((2, 8), f32), "sr": np.array(8000)}
     assert verdict(branching("c = Equal(sr, rate)"), feeds=feed).outcome == "mismatch"

@@ -19,12 +19,15 @@ CONSTANTS = {
     "six": f32(60),
     "end": [2**62],
     **{f"n{n}": [n] for n in (0, 1, 2, 3, 12, 300)},
+    "range": f32(17),
     "rows": [-1, 16],
 }
 X = "(float[B,S,16] x) => (float[] y)"
 IDS = "(int64[B,S] ids) => (float[] y)"
 PAIR = "(float[B,16] x, float[B,16] z) => (float[] y)"
 POSITIONS = "(float[B,S,16] x, int64[B,S] position_ids) => (float[] y)"
+CACHED = "(float[B,S] x, float[B,P] past, float[B,T] mask) => (float[] y)"
+TOTAL = "all = Concat<axis=1>(past, x)  shape = Shape(all)  n = Gather(shape, one)  counted = Range(zero, n, one)"
 COUNT = "shape = Shape(x)  n = Gather(shape, one)  counted = Range(zero, n, one)"
 MASKED = "e = Gather(table, ids)  p = Equal(ids, {})  u = Unsqueeze(p, n2)  y = @"
 
@@ -37,6 +40,13 @@ FAULTS = {
     "batch cut at 3": (X, "y = Slice(x, n0, @, n0)", "end", "n3"),
     "tiny values": (X, "y = LayerNormalization<epsilon=@>(x, gain)", "1e-12", "1e-5"),
     "large values": (X, "y = @", "Relu(x)", "Clip(x, f0, six)"),
+    "a long cache": (CACHED, f"{TOTAL}  m = Gather<axis=1>(mask, counted)  y = Slice(m, n0, @, n1)", "end", "n300"),
+    "a quiet passage": (
+        X,
+        "a = Abs(x)  l = Log(a)  top = ReduceMax(l)  low = Sub(top, range)  y = @",
+        "Max(l, low)",
+        "Identity(l)",
+    ),
     "size 1": (X, "u = Unsqueeze(x, n0)  y = @", "Squeeze(u, n0)", "Squeeze(u)"),
     "size 0": (X, "k = Concat<axis=0>(n0, rows)  y = @", "Identity(x)", "Reshape(x, k)"),
     "unequal sizes of one name": (PAIR, "s = Add(x, z)  k = Shape(@)  y = Reshape<allowzero=1>(s, k)", "s", "x"),

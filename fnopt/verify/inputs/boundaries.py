@@ -71,6 +71,10 @@ class Boundaries:
         for name in dimensions.names_in(formula):
             if name in self._choice and (size := dimensions.size_for(formula, wanted, name, choice)):
                 yield Boundary(name, size, threshold, is_changed, is_new)
+                # Behind a stride, it takes more than one more element to pass the constant.
+                beyond = threshold.is_comparison and dimensions.size_for(formula, wanted + 1, name, choice)
+                if beyond and beyond > size + 1:
+                    yield Boundary(name, beyond, threshold, is_changed, is_new)
 
     def _has_other_table(self, threshold: Threshold, others: list[Threshold]) -> bool:
         table = threshold.table

@@ -47,6 +47,12 @@ class Prober:
         self._small, self._large = min(accepted, key=element_count), max(accepted, key=element_count)
         self._inputs = self._dimensions.analysis.inputs
         self._names = sorted(self._dimensions.members, key=self._dimensions.batches.__contains__)[:_MOST_DIMENSIONS]
+        masks, others = (sorted(names) for names in self._dimensions.mask_lengths())
+        is_total = all(
+            each.choice[mask] == sum(map(each.choice.__getitem__, others)) for each in accepted for mask in masks
+        )
+        self._totals, self._parts = (masks, others) if masks and others and is_total else ([], [])
+        """Lengths of masks that are the sum of the other lengths. Shapes may not show that a model needs this."""
         self._boundaries = Boundaries(generator, candidate, self._small.choice)
         self._budget = _BUDGET
         self.out_of_reach: list[Boundary] = []
@@ -74,6 +80,18 @@ class Prober:
         values = [replace(base, **change) for change in self._value_changes()]
         chosen = (*settings[: 2 * _MOST_OF_A_KIND], *sizes[:_MOST_OF_A_KIND], *values)
         return [each for each in chosen if self._generator.is_within_limits(each, _MOST_OPTIONAL_BYTES)]
+
+    def enlarged(self, base: Recipe) -> list[Recipe]:
+        """Return `base` with one dimension larger at a time, for a branch that only an input like `base` reaches."""
+        recipes = []
+        for name in self._names:
+            for size in (
+                (3,) if name in self._dimensions.batches else (base.choice[name] * 2 + 1, base.choice[name] * 9)
+            ):
+                choice = self._dimensions.fitted({**base.choice, name: size}, 1, kept=[name])
+                recipes.append(self._sized(base, choice))
+        fitting = (each for each in recipes if each.shapes != base.shapes and self._fits(each, is_required=False))
+        return [each for each in fitting if self._cost(each) < _BUDGET / 4]
 
     def settings(self, *, changed: bool | None = None) -> list[dict[str, float]]:
         """Return values for single inputs: each flag on and off, and the two sides of each threshold."""
@@ -141,7 +159,11 @@ class Prober:
             yield from (replace(base, scales=(scale,), seed=2) for scale in (_TINY, _LARGE))
 
     def _other_values(self) -> Iterator[Recipe]:
-        return (replace(self._small, **change) for change in self._value_changes())
+        yield from (replace(self._small, **change) for change in self._value_changes())
+        lengths = {name: size * 8 for name, size in self._small.choice.items() if name not in self._dimensions.batches}
+        if self._has_free_floats():  # Whole windows must fall into the silence, so a signal is made longer for this.
+            choice = self._dimensions.fitted({**self._small.choice, **(lengths if len(lengths) == 1 else {})}, 1)
+            yield replace(self._sized(self._small, choice), fades=True, scales=(1.0,))
 
     def _value_changes(self) -> list[dict[str, Any]]:
         if not self._has_free_floats():
@@ -182,7 +204,9 @@ class Prober:
         ]
         wanted = dict.fromkeys(_LONG_BATCHES if name in self._dimensions.batches else _LONG_LENGTHS, False)
         wanted |= {
-            self._small.choice[name] * factor + 1: False for factor in (2, 4) if name not in self._dimensions.batches
+            self._small.choice[name] * factor + 1: False
+            for factor in (2, 4, 16)
+            if name not in self._dimensions.batches
         }
         for boundary in sorted(boundaries, key=lambda boundary: boundary.is_changed):
             wanted |= dict.fromkeys(_sizes_beyond(boundary), boundary.is_changed)
@@ -203,6 +227,12 @@ class Prober:
         return chosen
 
     def _sized(self, base: Recipe, choice: Choice) -> Recipe:
+        if self._totals:
+            total, last = sum(choice[name] for name in self._parts), self._parts[-1]
+            if all(choice[name] == base.choice[name] for name in self._parts):  # A new total lengthens its last part.
+                wanted = max(choice[name] for name in self._totals)
+                choice = {**choice, last: max(choice[last] + wanted - total, 0)}
+            choice = {**choice, **dict.fromkeys(self._totals, sum(choice[name] for name in self._parts))}
         return replace(base, choice=choice, shapes=self._dimensions.shapes(choice, min(choice.values(), default=1)))
 
     def _fits(self, recipe: Recipe, *, is_required: bool) -> bool:

@@ -45,6 +45,8 @@ class Recipe:
     """What an input that gives sizes holds: any sizes, the data's length, or the side of a square of that area."""
     scales: tuple[float, ...] = ()
     """Factors for the floats, which the rows of the first axis take in turn."""
+    fades: bool = False
+    """Whether the floats die away along the last axis, as a sound does into silence."""
     sign: int = 0
     """If it is not zero, all floats have this sign."""
     has_special_values: bool = False
@@ -136,6 +138,8 @@ class _Filler:
                 data = np.where(rng.random(shape) < 0.2, 0, data * 3)
         if recipe.sign and not _is_a_factor(name):
             data = np.abs(data) * recipe.sign
+        if recipe.fades and shape and not role.grows_tensors and not _is_a_factor(name):
+            data = data * np.geomspace(1, 1e-8 if dtype.bitwidth >= 32 else 1e-3, shape[-1], dtype=np.float32)
         if recipe.scales and not role.grows_tensors:
             # In a narrow type, the same factors would overflow or vanish at once.
             factors = np.power(recipe.scales, 1 if dtype.bitwidth >= 32 else 0.5)

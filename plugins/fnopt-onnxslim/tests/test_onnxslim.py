@@ -16,6 +16,7 @@ test_conformance = conformance(
         "mul-ones-broadcasts": "it fixes a dynamic dimension of an input",
         "optional-input-absent": "it raises on an input of an optional type",
         "overridable-default-is-one": "it removes an input that has a default",
+        "reshape-chain-allowzero": "it declares a wrong shape for an empty output",
         "unused-input-kept": "it removes an input that nothing reads",
     },
 )
