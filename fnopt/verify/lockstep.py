@@ -25,18 +25,7 @@ from fnopt.verify.tolerance import Difference, Tolerance
 
 _MARGIN = 8
 _DRAWS = 3
-_SUMMING = (
-    "Conv",
-    "ConvTranspose",
-    "MatMul",
-    "Gemm",
-    "BatchNormalization",
-    "ReduceSum",
-    "ReduceMean",
-    "Einsum",
-    "Add",
-    "Sub",
-)
+_SUMMING = ("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization", "ReduceSum", "ReduceMean", "Einsum")
 """Operators that sum terms which may cancel, so that the result's error exceeds its own last bits."""
 _TOO_NOISY = 0.05
 """Rounding that moves this share of a tensor's elements, by this share of its norm, could hide any fault."""
@@ -156,6 +145,8 @@ def _with_noise(run: Run, step: Step, arguments: list[Column], place: int, noise
         operands = [column[index] for column in arguments]
         if op in _SUMMING:
             operands[0] = noise.added(operands[0])
+        elif op in ("Add", "Sub"):
+            operands = list(map(noise.added, operands))
         try:
             return step.kernel(*operands)[place]
         except Exception:  # It has no kernel, or noise has made a size wrong: rounding explains nothing.
