@@ -37,6 +37,8 @@ class ShapeNotes:
     def write(self, node: Node, outputs: Sequence[ir.Value], declared: set[ir.Value]) -> None:
         """Set the shapes of `outputs`, the written outputs of `node`. Those in `declared` stay as they are."""
         is_misled = not self._misleading.isdisjoint(node.reads()) or (bool(node.bodies) and self._results_mislead(node))
+        # onnx's inference for this version passes a dynamic size's name on, although the Slice has cut it.
+        is_misled |= node.op == "Slice" and node.signature is not None and node.signature.since == 10
         for value, output in zip(node.outputs, outputs, strict=True):
             if output in declared or value.shape is None or value.dtype is None:
                 if not self._is_truthful(output.shape, value.shape) or is_misled:

@@ -25,7 +25,7 @@ def test_the_traps_raise_no_false_alarm(path):
 def test_random_graphs_raise_no_false_alarm():
     outcomes = [
         fnopt.optimize(graph[1]).report.verification.outcome
-        for seed in (*range(150), 510, 2554, 2921, 10296, 11817)
+        for seed in (*range(150), 510, 2554, 2921, 10296, 11817, 12603, 13453)
         if (graph := random_graph(random.Random(seed)))[2]
     ]
     assert outcomes.count("verified") > 0.8 * len(outcomes)

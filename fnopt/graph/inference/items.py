@@ -97,11 +97,13 @@ def constant_of_shape(node: Node, sizes: Sizes) -> Shape | None:
     return (int(node.attrs["value"].numpy().item()),) * count if isinstance(count, int) else None
 
 
-@_items_of("ReduceProd")
-def reduce_product(node: Node, sizes: Sizes) -> Shape | None:
+@_items_of("ReduceProd", "ReduceMin")
+def reduction(node: Node, sizes: Sizes) -> Shape | None:
     data = node.inputs[0]
     if data.items is None or data.rank != 1 or reduced_axes(node) != [0] or not all(map(_is_tame, data.items)):
         return None
+    if node.op == "ReduceMin":
+        return (functools.reduce(sizes.minimum, data.items),) if data.items else None
     return (total,) if _is_tame(total := product(data.items)) else None
 
 
