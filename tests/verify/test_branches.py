@@ -43,6 +43,11 @@ def test_a_branch_that_only_long_inputs_take_is_also_run_on_a_batch():
     assert verdict_on_change(text, "own", "all", constants=constants).outcome == "mismatch"
 
 
+def test_an_input_that_steers_a_branch_is_still_probed_past_its_other_limits():
+    text = branching("c = Greater(sr, long)", then="p = MatMul(x, w)  n = @  f = Cast<to=1>(n)  a = Mul(p, f)")
+    assert verdict(text, "Identity(sr)", "Min(sr, rate)").outcome == "mismatch"
+
+
 def test_given_inputs_that_miss_a_changed_branch_do_not_verify_it():
     feed = {"x": np.ones((2, 8), f32), "sr": np.array(8000)}
     assert verdict(branching("c = Equal(sr, rate)"), feeds=feed).outcome == "mismatch"

@@ -122,7 +122,8 @@ def _inherited(
 
 def _limits(node: Node, followed: frozenset[Source], sources: dict[Value, frozenset[Source]]) -> Iterator[Threshold]:
     if node.op in _LIMITERS or (node.op in _SHIFTERS and _is_discrete(node.output)):
-        if static(node.output.items) is None:  # Exporters compare sizes with -1, which always comes out the same.
+        # Exporters compare sizes with -1, which always comes out the same. An input that a mode has fixed still counts.
+        if static(node.output.items) is None or any(source and isinstance(source, str) for source in followed):
             for value in node.inputs:
                 found = _against(node, followed, value)
                 yield from (each for each in found if node.op in _LIMITERS or abs(each.constant) >= _LEAST_SHIFT)
