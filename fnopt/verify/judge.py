@@ -24,6 +24,9 @@ from fnopt.verify.tolerance import Difference, Tolerance
 from fnopt.verify.whole_session import WholeSession
 from fnopt.verify.work import Work
 
+_COST_OF_EXPLAINING = 3
+"""An input takes this many times as long if the models must also run in step, and the original with noise."""
+
 
 class MismatchError(Exception):
     """Ends a comparison at the first difference that rounding does not explain."""
@@ -84,6 +87,8 @@ class Judge:
             self._explain_session_differences(current, differing)
         for entry in current.rounding.explained:
             self.explained[extreme[entry.feed]].append(entry)
+        if work is not None and any(not entry.difference.is_slight for entry in current.rounding.explained):
+            work.arithmetic *= _COST_OF_EXPLAINING
         return current
 
     def _needs_every_step(self) -> bool:

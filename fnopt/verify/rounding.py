@@ -19,6 +19,7 @@ Differences = dict[str, Difference]
 """Differences by the name of an output or the label of an inner value. The name "" stands for a failed run."""
 
 MOST_DRAWS = 8
+_UNRELATED = 1
 _MEAN_MARGIN, _SIZE_MARGIN, _PEAK_MARGIN = 2, 4, 8
 """Two draws of the same noise differ by this much in their mean effect, their effect on a size, and their peak."""
 
@@ -57,6 +58,8 @@ def moves_as_much(noise: Difference, difference: Difference) -> bool:
         )
     if math.isinf(difference.size) and not math.isinf(noise.size):
         return False
+    if _UNRELATED <= noise.relative < math.inf:  # Noise leaves nothing of the output, so its details mean nothing.
+        return difference.relative <= _MEAN_MARGIN * noise.relative
     means = ((difference.excess, noise.excess), (difference.relative, noise.relative))
     return all(seen <= _MEAN_MARGIN * own for seen, own in means) and difference.peak <= _PEAK_MARGIN * noise.peak
 

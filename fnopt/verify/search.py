@@ -28,7 +28,7 @@ _MORE_TRIES = 3
 _MOST_BRANCH_RECIPES = 8
 """How many of the inputs that reached a new branch are varied in search of further ones."""
 _MOST_SETTINGS = 8
-_COSTLY = 30e9
+_COSTLY = 20e9
 """In multiply-adds. A model that takes more work than this is compared on one ordinary input only."""
 _FEEDS_FOR_FORCING = 3
 
@@ -153,7 +153,7 @@ class Search:
         for index, recipe in enumerate(recipes):
             axes = ((name, axis) for name, dims in recipe.shapes.items() for axis, size in enumerate(dims) if not size)
             self._empty_axes[index in accepted].update(axes)
-        self._branch_recipes += (recipes[index] for index, is_new in accepted.items() if is_new)
+        self._branch_recipes += (recipes[index] for index, is_new in accepted.items() if is_new and self.branches.exist)
         return [recipes[index] for index in accepted]
 
     def _compare(

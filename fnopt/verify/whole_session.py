@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import tempfile
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import onnx
@@ -26,7 +25,7 @@ from fnopt.verify.runs import Results
 
 
 class WholeSession:
-    """Saves a model to a temporary folder, and opens it when it is first used."""
+    """Saves a model to a temporary folder, and opens it, in a thread of its own."""
 
     def __init__(self, model: ir.Model, seeds: Mapping[str, int], *, only_load: bool = False) -> None:
         """`seeds` has the seed for each node that draws random numbers, by the name of its output.
@@ -43,9 +42,9 @@ class WholeSession:
         )
         """Why the model is only loaded, with zeros in place of its weights."""
         self._folder = tempfile.TemporaryDirectory(prefix="fnopt-verify-", ignore_cleanup_errors=True)
-        # The model is written while the caller goes on, which takes no time from a caller that is bound by Python.
-        self._writer = ThreadPoolExecutor(1)
-        self._path = self._writer.submit(self._saved, Path(self._folder.name, "model.onnx"))
+        # Writing and loading need little of Python, so they take almost no time from the caller's own runs.
+        self._opener = ThreadPoolExecutor(1)
+        self._opening: Future[Session | Failure] | None = self._opener.submit(self._open)
 
     @property
     def refusal(self) -> str | None:
@@ -72,11 +71,15 @@ class WholeSession:
             return Failure(f"as one session of ONNX Runtime the result fails: {messages.cause_of(error)}")
         return dict(zip(self._output_names, outputs, strict=True)) if is_comparable else {}
 
-    @functools.cached_property
+    @property
     def _session(self) -> Session | Failure:
+        assert self._opening is not None
+        return self._opening.result()
+
+    def _open(self) -> Session | Failure:
         # Where the system allows it, the files go at once: the session has copied or mapped what it needs.
         with self._folder:
-            path = self._path.result()
+            path = self._saved(Path(self._folder.name, "model.onnx"))
             try:
                 return Sessions(["cpu"], 2).open_file(path, leaves_weights_unread=self.why_not_run is not None)
             except Exception as error:
@@ -95,8 +98,8 @@ class WholeSession:
         return path
 
     def close(self) -> None:
-        self._writer.shutdown()
-        vars(self).pop("_session", None)
+        self._opener.shutdown()
+        self._opening = None
         self._folder.cleanup()
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from fnopt.graph.dims import at_least
 from fnopt.graph.nodes import Value
 from fnopt.model.weights import Weight, borrow_array
 from fnopt.verify.inputs.analysis import Analysis
@@ -61,7 +62,7 @@ class Boundaries:
     ) -> Iterator[Boundary]:
         """Yield a boundary for each dimension of the original that can take the threshold's size to its constant."""
         wanted, source = math.ceil(abs(threshold.constant)), threshold.source
-        if wanted < 2:
+        if wanted < 2 or (not isinstance(source, str) and at_least(source, wanted)):  # No input is on the near side.
             return
         formula = None if isinstance(source, str) else dimensions.formula([source])
         if formula is None or not formula.variables:  # Shapes do not tell which dimension it follows.

@@ -113,7 +113,9 @@ class Prober:
             step = abs(constant) / 8 or 0.125
             return [constant + step, constant - step, constant]
         low, high = (0, role.table_length - 1) if role.table_length else (value.dtype.min, value.dtype.max)
-        return [near for step in (0, 1, -1) if low <= (near := int(constant) + step) <= high]
+        # One step past a limit changes a large value too little to show.
+        steps = (0, 1, -1) if boundary.threshold.is_comparison else (0, 1, -1, int(constant) // 2)
+        return [near for step in steps if low <= (near := int(constant) + step) <= high]
 
     def _smallest(self) -> Iterator[Recipe]:
         recipe = self._sized(self._small, self._dimensions.fitted(dict.fromkeys(self._small.choice, 1), 1))
