@@ -25,10 +25,40 @@ def test_the_traps_raise_no_false_alarm(path):
 def test_random_graphs_raise_no_false_alarm():
     outcomes = [
         fnopt.optimize(graph[1]).report.verification.outcome
-        for seed in (*range(150), 510, 2554, 2921, 10296, 11817, 12603, 13453)
+        for seed in range(150)
         if (graph := random_graph(random.Random(seed)))[2]
     ]
     assert outcomes.count("verified") > 0.8 * len(outcomes)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        parse(
+            """(float[64] x) => (float[64] y) {
+                v = Sub(x, three)  s = Add(three, v)  c = Clip(s, zero, six)  d = Div(v, six)  y = Mul(c, d) }""",
+            three=f32(3),
+            zero=f32(0),
+            six=f32(6),
+        ),
+        parse(
+            """(float[3,N] x) => (float[?,?] y) { a, b = Split<axis=1, num_outputs=2>(x)
+                p = Transpose(a)  q = Transpose(b)  y = Concat<axis=1>(p, q) }"""
+        ),
+        parse(
+            """(float[M,2] x) => (float[?,?] y, float[?,?] z) { a, b = Split<axis=1, split=[1,1]>(x)
+                t = Transpose<perm=[0,1]>(a)  p = Sin(t)  q = Cos(b)  y = Concat<axis=1>(p, q)
+                cut = Slice(t, one, before, zero)  z = Neg(cut) }""",
+            10,
+            one=[1],
+            before=[-2],
+            zero=[0],
+        ),
+    ],
+    ids=["a sum that cancels", "an empty part that does not fit", "a Slice that keeps a name"],
+)
+def test_the_runtimes_own_quirks_raise_no_false_alarm(model):
+    assert fnopt.optimize(model).report.verification.outcome == "verified"
 
 
 def test_the_first_tensor_that_differs_is_named_with_how_much():

@@ -17,6 +17,7 @@ from fnopt.passes.standard.rules import (
     pads,
     redundancy,
     rotary,
+    rows,
     sequences,
     shape_arithmetic,
     siblings,
@@ -43,7 +44,7 @@ _FAMILIES = (
         pads,
         clips,
     ),
-    *(activations, normalization, softmax, rotary, attention, arithmetic, transposes, layers, matmuls, siblings),
+    *(activations, normalization, softmax, rotary, attention, arithmetic, transposes, layers, matmuls, siblings, rows),
 )
 
 RULES: tuple[Rule, ...] = tuple(

@@ -258,4 +258,26 @@ def duplicates(b):
     b.op("Sub", b.op("Sub", x, b.constant(table)), b.constant(table if b.chance(0.7) else -table))
 
 
-MOTIFS = (arithmetic, logic, clips, duplicates, *(constant_expressions, convolutions, pools, matmuls) * 2)
+def rows(b):
+    x = b.input([b.choose(2, "N"), b.choose(4, "M"), 32], "float32")
+    y = b.op("MatMul", x, b.weight([32, 32]), rounds=True)
+    for _ in range(b.choose(0, 1, 2)):
+        match b.choose("residual", "other", "Tanh", "Softmax", "Transpose", "mean"):
+            case "residual":
+                y = b.op("Add", y, x)
+            case "other":
+                y = b.op("Mul", y, b.input([b.choose(1, "M"), 1], "float32"))
+            case "Transpose":
+                y = b.op("Transpose", y, perm=b.choose([1, 0, 2], [0, 2, 1]))
+            case "mean":
+                y = b.op("Sub", y, b.op("ReduceMean", y, axes=[b.choose(1, 2, 2)]))
+            case op:
+                y = b.op(op, y, axis=b.choose(1, 2, -1) if op == "Softmax" else None)
+    start = b.choose(0, 1, -1, -2)
+    if b.chance(0.5):
+        b.op("Gather", y, b.ints(b.choose(start, [start], [0, start])), axis=b.choose(0, 1, 1))
+    else:
+        b.op("Slice", y, starts=[start], ends=[b.choose(start + 1, 2**62)], axes=[b.choose(0, 1, 1)])
+
+
+MOTIFS = (arithmetic, logic, clips, duplicates, rows, *(constant_expressions, convolutions, pools, matmuls) * 2)

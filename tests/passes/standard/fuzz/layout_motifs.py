@@ -307,7 +307,15 @@ def sequences(b):
     b.sequence_ops([*makers, reader], [x, y, index, size], result)
 
 
+def split_heads(b):
+    """A target of two computed sizes, one of which ONNX Runtime's optimizer would replace by -1."""
+    x, z = b.input(["N", 2, 4], "float32"), b.input(["M", 2], "float32")
+    two = b.op("Max", b.op("Min", size_of(b, z, 0), b.ints([2])), b.ints([2]))
+    b.op("Reshape", x, b.op("Concat", size_of(b, x, 0), b.ints([2]), two, b.ints([2]), axis=0))
+
+
 MOTIFS = (
+    split_heads,
     views,
     views,
     shape_arithmetic,
