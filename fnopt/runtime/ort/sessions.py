@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ ort = import_onnxruntime()
 Session: TypeAlias = Any
 
 _DATA_FILE = "weights"
+_MOST_ARENAS = 4
+"""An arena keeps its peak memory between runs, so in a model of many sessions only the first few get one."""
 _CPU = "CPUExecutionProvider"
 _WEIGHT_COPYING_OPTIMIZERS = "ConstantFolding;NchwcTransformer;ConvBNFusion;ConvAddFusion;ConvMulFusion;AttentionFusion"
 _LEVELS = {
@@ -37,11 +40,13 @@ class Sessions:
     def __init__(self, devices: Sequence[str], jit_level: int) -> None:
         """`jit_level` chooses ONNX Runtime's optimizations. At level 0 there are none."""
         self._providers, self._jit_level = [_provider(device) for device in devices], jit_level
+        self._opened = itertools.count()
         self.on_cpu_only = all(name == _CPU for name, _ in self._providers)
 
     def open(self, fragment: Fragment, *, is_alone: bool) -> Session:
         """Open a session, which copies the weights. `is_alone` says that no other session runs in turn with it."""
         options, files = _options(self._jit_level, is_alone), fragment.files()
+        options.enable_cpu_mem_arena = next(self._opened) < _MOST_ARENAS
         _add_files(options, files)
         return self._start(fragment.proto.SerializeToString(), options)
 
