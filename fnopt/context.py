@@ -35,6 +35,9 @@ class QualityBudget(Protocol):
     ) -> dict[str, np.ndarray]:
         """Compare two models' outputs on one input. Each output gets a score, at most 1, for each row that counts."""
 
+    def accepts(self, model: ir.Model) -> bool:
+        """Tell whether `model` keeps the floors on the inputs that are kept back. After three calls it is False."""
+
     def score(self, model: ir.Model) -> Quality:
         """Run `model` as one session on `context.samples`, and compare its outputs with the original's."""
 

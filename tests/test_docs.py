@@ -21,7 +21,20 @@ def page(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["api", "batches", "budget", "cache", "metrics", "plugins", "rules", "running", "testing", "verification"]
+    "name",
+    [
+        "api",
+        "batches",
+        "budget",
+        "cache",
+        "metrics",
+        "plugins",
+        "rules",
+        "running",
+        "testing",
+        "tuning",
+        "verification",
+    ],
 )
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

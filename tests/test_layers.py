@@ -11,8 +11,9 @@ LAYERS = [
     "graph",
     "runtime",
     "cache edits verify rewrite",
+    "rules",
     "passes",
-    "jobs rules backend",
+    "jobs backend",
     "cli testing",
 ]
 """From the bottom up, above the core. Those of one layer do not import one another."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.errors import RunError, UsageError, summary
+from fnopt.errors import CompileError, RunError, UsageError, summary
 from fnopt.model.extra_fields import declared_type
 from fnopt.outcome import OutputQuality, Quality
 from fnopt.runtime.host import HostKernel, Operator
@@ -22,6 +22,8 @@ from fnopt.verify.budget.padding import masks_in, positions_that_count
 from fnopt.verify.budget.samples import Feed, Samples
 from fnopt.verify.budget.tally import Tally
 
+_MOST_QUESTIONS = 3
+"""A pass that could ask about the inputs kept back without end would in effect see them."""
 _SURVEYED_SAMPLES = 3
 """The kinds and the scales of columns come from the original's outputs on this many samples."""
 
@@ -61,6 +63,7 @@ class Budget:
             name: DEFAULT_FLOORS[self.kinds[name]] if goal.floor is None else goal.floor
             for name, goal in self._goals.items()
         }
+        self._questions_left = _MOST_QUESTIONS
         self._bounds = {name: (self.kinds[name], self.floors[name]) for name in self._goals}
         """A copy for the verdict, which a pass cannot move by editing the public ones."""
 
@@ -70,6 +73,16 @@ class Budget:
     def score(self, model: ir.Model) -> Quality:
         expected = self.original.outputs(self.samples)  # first, so that its session closes before the next opens
         return self.quality_of(self.original.open_candidate(model), self.samples, expected)
+
+    def accepts(self, model: ir.Model) -> bool:
+        self._questions_left -= 1
+        if self._questions_left < 0:
+            return False
+        expected = self.original.outputs(self.kept_back)
+        try:
+            return self.quality_of(self.original.open_candidate(model), self.kept_back, expected).holds
+        except (CompileError, RunError):
+            return False
 
     def quality_of(self, candidate: DeployedModel, samples: Samples, expected: Iterable[Outputs]) -> Quality:
         """Run the candidate on the samples. Raise RunError, which names the sample, if it fails on one."""

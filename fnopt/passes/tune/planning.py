@@ -1,0 +1,77 @@
+"""Plans, which give each group of layers a form: trading time and bytes for error, and writing the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from fnopt.passes.tune.choices import Choice
+from fnopt.passes.tune.editor import Editor, nodes_of
+from fnopt.passes.tune.forms.base import Form, store_as_float16
+from fnopt.passes.tune.forms.static import Grids, IntegerConvolution, links_before, write_link
+
+Plan = Mapping[Choice, Form]
+
+_WORTH_OF_BYTES = 0.15
+"""When the goal is speed, all the weights' bytes are worth this share of all the layers' time."""
+_PRICES = np.geomspace(1e-3, 1e9, 500)
+
+
+def expected_error(plan: Plan) -> float:
+    return sum(choice.sensitivity * form.error for choice, form in plan.items())
+
+
+class Planner:
+    def __init__(self, choices: Sequence[Choice], is_allowed: Callable[[Form], bool]) -> None:
+        self._forms = {choice: list(filter(is_allowed, choice.forms)) for choice in choices}
+        self._seconds = sum(choice.forms[0].seconds for choice in choices) or 1
+        self._bytes = sum(choice.forms[0].nbytes for choice in choices) / _WORTH_OF_BYTES
+
+    def cheapest(self, price: float = 0) -> Plan:
+        """Return the plan of the least cost, where a unit of expected error costs `price`."""
+        plan: dict[Choice, Form] = {}
+        # The best ways through the convolutions so far, by whether the last is in integers. Changing takes time.
+        paths: dict[bool, tuple[float, list[tuple[Choice, Form]]]] = {False: (0, [])}
+        for choice, forms in self._forms.items():
+            costs = {
+                form: form.seconds / self._seconds + form.nbytes / self._bytes + price * choice.sensitivity * form.error
+                for form in forms
+            }
+            plan[choice] = min(costs, key=costs.__getitem__)
+            if choice.group.kind in ("convolution", "window"):
+                before, paths = paths, {}
+                for form, cost in costs.items():
+                    for was_integer, (total, path) in before.items():
+                        crossing = choice.crossing_seconds / self._seconds * (was_integer != form.computes_in_integers)
+                        if total + cost + crossing < paths.get(form.computes_in_integers, (np.inf,))[0]:
+                            paths[form.computes_in_integers] = total + cost + crossing, [*path, (choice, form)]
+        return plan | dict(min(paths.values(), key=lambda path: path[0])[1])
+
+    def ladder(self) -> list[Plan]:
+        """Return the best plan for each amount of error, from the boldest to the most careful."""
+        plans = {tuple(plan.values()): plan for plan in map(self.cheapest, (0, *_PRICES))}
+        return sorted(plans.values(), key=expected_error, reverse=True)
+
+
+def write_plan(
+    model: ir.Model, plan: Plan, halved: Collection[ir.Value], grids: Grids, control_nodes: Collection[str]
+) -> ir.Model:
+    """Return a copy of the model with the plan's forms, and with the constants in `halved` stored as float16."""
+    editor = Editor(model)
+    for value in halved:
+        store_as_float16(editor, value)
+    for form in plan.values():
+        form.write_weights(editor)
+    layers = {layer.node: (layer, form) for form in plan.values() for layer in form.group.layers}
+    links = links_before([layer.input for layer, form in layers.values() if isinstance(form, IntegerConvolution)])
+    for node in nodes_of(model.graph):
+        editor.move_before(node)
+        if node in layers:
+            layer, form = layers[node]
+            if (output := form.write_layer(editor, layer, editor.value(layer.input))) is not None:
+                editor.replace(layer.output, output)
+        elif node in links:
+            write_link(editor, node, links[node], grids[links[node]])
+    return editor.finish(control_nodes)
