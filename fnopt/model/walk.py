@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeAlias
 
 import onnx
@@ -81,6 +81,11 @@ class Contents:
                 self._graphs.append(attribute.value)
             elif kind == ir.AttributeType.GRAPHS:
                 self._graphs += attribute.value
+
+
+def uses_operator(model: ir.Model, operators: Collection[tuple[str, str]]) -> bool:
+    """Tell whether any node of the model is one of `operators`, each given by its domain and type."""
+    return bool(operators) and any((node.domain, node.op_type) in operators for node in Contents(model).nodes)
 
 
 def with_same_graphs(model: ir.Model) -> ir.Model:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from fnopt.graph.analysis import working_graph
+from fnopt.graph.copying import fresh_copy
 from fnopt.graph.dims import Expr, static
 from fnopt.graph.from_ir import Promises, WorkingGraph
 from fnopt.graph.inference import Inference
@@ -25,12 +25,11 @@ def dead_bodies(
 
     The axes in `nonempty` are taken never to have the size 0.
     """
-    context, promises = planned.context, Promises(one_size_per_name=one_size_per_name)
-    working = working_graph(context.model, "run", host_ops=context.host_kernels.keys(), promises=promises)
+    working = fresh_copy(planned.working, Promises(one_size_per_name=one_size_per_name))
     _derive_shapes(working, nonempty)
     varying = set[Value]((*working.graph.inputs, *working.graph.defaults))
     _find_varying(working.graph, varying)
-    # Both working graphs were made from the model in the same way, so their nodes have the same positions.
+    # A node and its copy have the same position.
     decided = {node.position for node in working.graph.walk() if node.bodies and _is_decided(node, varying)}
     return {
         body

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from fnopt.model.walk import Contents
+from fnopt.model.walk import uses_operator
 from fnopt.outcome import Verification
 from fnopt.verify import wording
 from fnopt.verify.inputs.values import Feed
@@ -96,7 +96,7 @@ class Judge:
         contexts = [model.context for model in (self._pair.reference, self._pair.candidate)]
         has_other_domains = any(node.domain for node in self._pair.candidate.graph.walk())
         is_hidden = has_other_domains or any(
-            each.control_nodes or each.seeds or _calls_one_of(each.model, each.host_kernels) for each in contexts
+            each.control_nodes or each.seeds or uses_operator(each.model, each.host_kernels) for each in contexts
         )
         return is_hidden or bool(self._pair.reference.watched or self.missing) or self._tolerance != Tolerance()
 
@@ -227,10 +227,6 @@ class Judge:
 def _described(found: Differences) -> Differences:
     """Return the real differences, without the values that could not be computed."""
     return {name: difference for name, difference in found.items() if difference.description}
-
-
-def _calls_one_of(model: ir.Model, operators: Collection[tuple[str, str]]) -> bool:
-    return bool(operators) and any((node.domain, node.op_type) in operators for node in Contents(model).nodes)
 
 
 def _size(feed: Feed) -> int:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
+from fnopt.graph.analysis import working_graph
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.model.transposing import row_major
+from fnopt.model.walk import uses_operator
 from fnopt.model.weights import LARGE, borrow_array
 from fnopt.runtime.ort.messages import cause_of, is_unsupported
 from fnopt.runtime.program import Caller, Program, Step
@@ -54,11 +58,22 @@ class PlannedModel:
 
         `stand_in` makes up the outputs of a node that has no kernel.
         """
-        self.context, self.graph, self.is_reference = planner.context, planner.working_graph.graph, is_reference
+        self.context, self.is_reference = planner.context, is_reference
+        self.working, self.graph = planner.working_graph, planner.working_graph.graph
         self.watched, self.stand_in, self.products = watched, stand_in, products
         steps = planner.steps(self.graph)
         self.program = Program(self.graph.inputs, steps, self.graph.outputs, lambda _: None)
         self.repeats = Repeats(step for step in steps if step.subject not in watched)
+
+    @functools.cached_property
+    def graph_to_analyze(self) -> WorkingGraph:
+        """The graph to choose inputs by, which is nearly always the one that runs.
+
+        In that one, host kernels would hide shapes, and deriving shapes might make a huge sparse tensor dense.
+        """
+        if uses_operator(self.context.model, self.context.host_kernels) or self.working.constants.include_sparse():
+            return working_graph(self.context.model, "inspect")
+        return self.working
 
 
 class Run:

@@ -38,7 +38,6 @@ class Search:
 
     def __init__(self, pair: Pair, judge: Judge, promises: Promises) -> None:
         self._pair, self._judge, self._promises = pair, judge, promises
-        self._reference, self._candidate = (each.context.model for each in (pair.reference, pair.candidate))
         self._interface = Interface.of(pair.reference.graph)
         self.branches = Branches(pair)
         self.refusal: str | None = None
@@ -59,7 +58,7 @@ class Search:
             accepted = self._compare(feeds, [False] * len(feeds))
             if not accepted or not self._has_unchecked_bodies() or not self._force_branches():
                 return
-        for generators in generators_for(self._reference):
+        for generators in generators_for(self._pair.reference.graph_to_analyze):
             probers = {}
             for generator in generators:
                 if prober := self._ordinary(generator):
@@ -98,7 +97,7 @@ class Search:
             is_enough = count >= min(2, len(group)) and rank[1] and (rank[0] or bool(self._judge.missing))
             if is_enough or tries > _MORE_TRIES:
                 break
-        return best and Prober(generator, self._candidate, best[1], best[2], self._promises)
+        return best and Prober(generator, self._pair.candidate.graph_to_analyze, best[1], best[2], self._promises)
 
     def _probe(self, probes: list[Probe]) -> None:
         while probes:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import onnx_ir as ir
 
 from fnopt.errors import CompileError, InputError, RunError
-from fnopt.model.walk import Contents
+from fnopt.model.walk import uses_operator
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.verify.budget.deployed import DeployedModel
 from fnopt.verify.budget.samples import Samples
@@ -23,7 +23,7 @@ _MOST_STORED_BYTES = 4 << 30
 class Original:
     def __init__(self, model: ir.Model, host_kernels: Mapping[Operator, HostKernel]) -> None:
         self.model, self._host_kernels = model, host_kernels
-        self._needs_host = any((node.domain, node.op_type) in host_kernels for node in Contents(model).nodes)
+        self._needs_host = uses_operator(model, host_kernels)
         self._stored: dict[int, tuple[Samples, IO[bytes] | None]] = {}
 
     def open(self) -> DeployedModel:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from fnopt.graph.analysis import working_graph
+from fnopt.graph.copying import fresh_copy
 from fnopt.graph.dims import Dim, static
-from fnopt.graph.from_ir import Promises
+from fnopt.graph.from_ir import Promises, WorkingGraph
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import Node, Value
 from fnopt.graph.sizes import Sizes
@@ -37,11 +37,14 @@ class _EquationKeepingSizes(Sizes):
 
 
 class Analysis(Inference):
-    """A model's working graph, with the shapes that its values have on the inputs that it was made for."""
+    """A copy of a model's working graph, with the shapes that its values have on the inputs that it was made for.
 
-    def __init__(self, model: ir.Model, ranks: Mapping[str, int], settings: Mapping[str, int]) -> None:
+    These shapes rest on guesses, so they must not reach the graph that is run.
+    """
+
+    def __init__(self, source: WorkingGraph, ranks: Mapping[str, int], settings: Mapping[str, int]) -> None:
         """`ranks` gives a rank to each input that declares none, and `settings` a value to some scalar inputs."""
-        working = working_graph(model, "inspect", promises=Promises(nonempty=True))
+        working = fresh_copy(source, Promises(nonempty=True))
         working.sizes = sizes = _EquationKeepingSizes()
         super().__init__(working)
         self.ranks, self.settings, self.equations = ranks, settings, sizes.equations
@@ -88,17 +91,18 @@ class Analysis(Inference):
                 self.record(value, value.dtype, value.shape, (setting,))
 
 
-def analyses_of(model: ir.Model) -> list[Analysis]:
+def analyses_of(source: WorkingGraph) -> list[Analysis]:
     """Return one analysis, or if inputs lack a rank, one for each of the likeliest choices of ranks."""
+    declared = (value.origin for value in source.graph.inputs if value.origin)
     unranked = [
         value.name or ""
-        for value in model.graph.inputs
+        for value in declared
         if value.shape is None and isinstance(value.type, ir.TensorType) and not value.is_initializer()
     ]
     choices = [(rank,) * len(unranked) for rank in _LIKELY_RANKS]
     if math.pow(len(_LIKELY_RANKS), min(len(unranked), 9)) <= _MOST_RANK_COMBINATIONS:
         choices += itertools.product(_LIKELY_RANKS, repeat=len(unranked))
-    found = [Analysis(model, dict(zip(unranked, ranks, strict=True)), {}) for ranks in dict.fromkeys(choices)]
+    found = [Analysis(source, dict(zip(unranked, ranks, strict=True)), {}) for ranks in dict.fromkeys(choices)]
     return sorted(found, key=Analysis.unknown_shape_count)[:_MOST_ANALYSES] if unranked else found
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.dims import at_least
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.nodes import Value
 from fnopt.model.weights import Weight, borrow_array
 from fnopt.verify.inputs.analysis import Analysis
@@ -37,7 +38,7 @@ class Boundary:
 class Boundaries:
     """The boundaries of both models, in the sizes of dimensions and in the values of inputs."""
 
-    def __init__(self, generator: Generator, candidate: ir.Model, choice: Choice) -> None:
+    def __init__(self, generator: Generator, candidate: WorkingGraph, choice: Choice) -> None:
         """Sizes are worked out with the other dimensions as in `choice`. The inputs' roles learn the new constants."""
         self._generator, self._choice = generator, choice
         self.of_sizes: list[Boundary] = []

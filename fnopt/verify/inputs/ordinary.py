@@ -11,6 +11,8 @@ from typing import Literal
 
 import onnx_ir as ir
 
+from fnopt.graph.analysis import working_graph
+from fnopt.graph.from_ir import WorkingGraph
 from fnopt.limits import MOST_ACTIVATION_BYTES, MOST_FEED_BYTES
 from fnopt.verify.inputs.analysis import Analysis, analyses_of
 from fnopt.verify.inputs.dimensions import Choice, Dimensions, byte_size
@@ -153,16 +155,16 @@ class Generator:
         return choice
 
 
-def generators_for(model: ir.Model) -> Iterator[list[Generator]]:
+def generators_for(source: WorkingGraph) -> Iterator[list[Generator]]:
     """For each choice of ranks, the likeliest first, yield a generator for each mode of the model.
 
     A mode is a setting of scalar inputs, such as a sample rate or `use_cache_branch`, that decides an If. Each branch
     may need other shapes.
     """
-    for analysis in analyses_of(model):
+    for analysis in analyses_of(source):
         plain, modes = Generator(analysis), dict[Hashable, Analysis]()
         for settings in itertools.islice(plain.branch_settings(), _MOST_SETTINGS_TRIED):
-            mode = Analysis(model, analysis.ranks, settings)
+            mode = Analysis(source, analysis.ranks, settings)
             if len(mode.decisions) > len(analysis.decisions):
                 modes.setdefault(tuple(mode.decisions), mode)
         generators = list(map(Generator, itertools.islice(modes.values(), _MOST_MODES)))
@@ -173,7 +175,7 @@ def generators_for(model: ir.Model) -> Iterator[list[Generator]]:
 
 def sample_feeds(model: ir.Model) -> Iterator[list[Feed]]:
     """Yield groups of ordinary inputs, always the same ones, for a caller who takes the first that can be run."""
-    generators = itertools.chain.from_iterable(generators_for(model))
+    generators = itertools.chain.from_iterable(generators_for(working_graph(model, "inspect")))
     return ([recipe.feed() for recipe in group] for each in generators for group in each.groups())
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fnopt.graph.from_ir import Promises
+from fnopt.graph.from_ir import Promises, WorkingGraph
 from fnopt.graph.nodes import Value
 from fnopt.verify.inputs.boundaries import Boundaries, Boundary
 from fnopt.verify.inputs.dimensions import Choice
@@ -39,7 +39,7 @@ class Prober:
     """Derives probes from the ordinary inputs that the original has accepted."""
 
     def __init__(
-        self, generator: Generator, candidate: ir.Model, accepted: Sequence[Recipe], work: Work, promises: Promises
+        self, generator: Generator, candidate: WorkingGraph, accepted: Sequence[Recipe], work: Work, promises: Promises
     ) -> None:
         """The original runs on the recipes `accepted`, and `work` is what one such run took on average."""
         self._generator, self._dimensions, self._promises = generator, generator.dimensions, promises
