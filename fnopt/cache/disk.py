@@ -41,7 +41,9 @@ class DiskCache(Cache):
     def __init__(self, folder: str | os.PathLike[str] | None = None, capacity: int | None = None) -> None:
         """The defaults are FNOPT_CACHE_DIR or else the user's cache folder, and FNOPT_CACHE_SIZE or else 8 GiB."""
         self._folder = Path(folder).expanduser().absolute() if folder else None
-        self.capacity = configured_capacity() if capacity is None else capacity
+        if capacity is None and (text := os.environ.get("FNOPT_CACHE_SIZE")):
+            capacity = parse_size(text, "FNOPT_CACHE_SIZE")
+        self.capacity = DEFAULT_CAPACITY if capacity is None else capacity
 
     @property
     def folder(self) -> Path:
@@ -156,11 +158,6 @@ class DiskCache(Cache):
             with contextlib.suppress(OSError):
                 if _LEFTOVER.fullmatch(path.name) and time.time() - path.lstat().st_mtime > _ABANDONED_SECONDS:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def configured_capacity() -> int:
-    text = os.environ.get("FNOPT_CACHE_SIZE")
-    return parse_size(text, "FNOPT_CACHE_SIZE") if text else DEFAULT_CAPACITY
 
 
 def parse_size(text: str, origin: str) -> int:

@@ -8,10 +8,8 @@ from collections.abc import Collection, Sequence
 import onnx_ir as ir
 
 from fnopt.errors import UsageError, listing
-from fnopt.graph.from_ir import graphs_in
+from fnopt.graph.from_ir import SUBGRAPH, graphs_in
 from fnopt.model.extra_fields import names_used_in_training
-
-_SUBGRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def choose_outputs(model: ir.Model, names: Sequence[str], control_rets: Collection[str]) -> None:
@@ -34,7 +32,7 @@ def choose_outputs(model: ir.Model, names: Sequence[str], control_rets: Collecti
     needed = _with_ancestors(roots + [node for node in graph if node.name in control_rets])
     unneeded = [node for node in graph if node not in needed]
     for node in unneeded:
-        for inner in _with_inner_nodes(node):
+        for inner in (node, *(each for body in _bodies(node) for each in body.all_nodes())):
             inner.resize_inputs(0)
     graph.remove(unneeded)
 
@@ -50,10 +48,6 @@ def _with_ancestors(pending: list[ir.Node | None]) -> set[ir.Node]:
     return found
 
 
-def _with_inner_nodes(node: ir.Node) -> list[ir.Node]:
-    return [node, *(inner for body in _bodies(node) for inner in body.all_nodes())]
-
-
 def _bodies(node: ir.Node) -> list[ir.Graph]:
-    attributes = (each for each in node.attributes.values() if each.type in _SUBGRAPHS)
+    attributes = (each for each in node.attributes.values() if each.type in SUBGRAPH)
     return [body for attribute in attributes for body in graphs_in(attribute)]

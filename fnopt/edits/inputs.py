@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
+from fnopt.edits.changes import InputShape
 from fnopt.errors import UsageError, listing
 from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS
-
-_Shape: TypeAlias = Sequence[int | str | None]
 
 
 def freeze_defaults(model: ir.Model) -> None:
@@ -23,7 +21,7 @@ def freeze_defaults(model: ir.Model) -> None:
         model.ir_version = max(model.ir_version, FIRST_IR_WITH_DEFAULTS)
 
 
-def fix_shapes(graph: ir.Graph, sizes: Mapping[str, int], shapes: Mapping[str, _Shape]) -> dict[str, int]:
+def fix_shapes(graph: ir.Graph, sizes: Mapping[str, int], shapes: Mapping[str, InputShape]) -> dict[str, int]:
     """Set dimensions by name, and then whole shapes by input.
 
     Returns the names of dimensions that now have one size in all the inputs that carried them, with that size.
@@ -68,7 +66,7 @@ def _fix_dims(graph: ir.Graph, sizes: Mapping[str, int]) -> None:
             _fix_shape(value, [sizes.get(name or "") for name in dims])
 
 
-def _fix_shape(value: ir.Value, wanted: _Shape) -> None:
+def _fix_shape(value: ir.Value, wanted: InputShape) -> None:
     if not isinstance(value.type, ir.TensorType):
         raise UsageError(f"the input {value.name!r} is not a tensor")
     if isinstance(wanted, str) or not isinstance(wanted, Collection):

@@ -23,7 +23,7 @@ FIRST_IR_WITH_DEFAULTS = 4
 """Before it, every initializer had to be listed as an input, and was a constant all the same."""
 
 _CONSTANT_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
-_SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class WorkingGraph:
         bodies = {
             attribute.name: [self._unpack_graph(body, graph, scope) for body in graphs_in(attribute)]
             for attribute in attributes
-            if attribute.type in _SUBGRAPH and not attribute.is_ref()
+            if attribute.type in SUBGRAPH and not attribute.is_ref()
         }
         least = 2 if op_type == "Loop" else 0  # its first two inputs are optional, but must be listed
         while len(inputs) > least and inputs[-1] is ABSENT and is_plain and not domain:
@@ -214,7 +214,7 @@ def bind_attributes(attributes: list[ir.Attr], arguments: Mapping[str, ir.Attr])
 
 def _can_inline(call: ir.Node, attributes: list[ir.Attr], function: ir.Function) -> bool:
     fits = len(call.inputs) <= len(function.inputs) and len(call.outputs) <= len(function.outputs)
-    return fits and not any(attribute.type in _SUBGRAPH for attribute in attributes)
+    return fits and not any(attribute.type in SUBGRAPH for attribute in attributes)
 
 
 def constant_tensor(attributes: list[ir.Attr]) -> ir.TensorProtocol | None:

@@ -56,7 +56,7 @@ class _Lister:
             for each in sorted(node.attributes, key=lambda each: each.name)
             if each.name not in node.bodies and (each.name not in defaults or each.value != defaults[each.name])
         )
-        operator = f"{node.domain}.{node.op_type}".lstrip(".") + (f" <{settings}>" if settings else "")
+        operator = node.full_op_type + (f" <{settings}>" if settings else "")
         inputs = _comma(map(self._name, node.inputs))
         yield f"{_comma(map(self._name, node.outputs))} = {operator} ({inputs})"
         for name, bodies in sorted(node.bodies.items()):

@@ -169,6 +169,11 @@ class Node:
         return self.signature.domain if self.signature else self.origin.domain if self.origin else ""
 
     @property
+    def full_op_type(self) -> str:
+        """The operator's name with its domain before it, unless that is the default one."""
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
     def is_standard(self) -> bool:
         """Whether the node is a well-formed use of an operator that ONNX specifies in the default domain."""
         return self.signature is not None and self.signature.is_standard
@@ -179,7 +184,7 @@ class Node:
         return self.name or next((value.name for value in self.outputs if value.name), self.op_type)
 
     def describe(self) -> str:
-        return f"the {f'{self.domain}.' if self.domain else ''}{self.op_type} node {self.label!r}"
+        return f"the {self.full_op_type} node {self.label!r}"
 
     @property
     def output(self) -> Value:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from fnopt.graph.dims import Dim, Shape
+from fnopt.graph.dims import Dim, Shape, static
 from fnopt.graph.nodes import Graph, Node, Value
 
 
@@ -43,7 +43,7 @@ class ShapeNotes:
             if output in declared or value.shape is None or value.dtype is None:
                 if not self._is_truthful(output.shape, value.shape) or is_misled:
                     self._misleading.add(value)
-            elif output.name and is_misled and not _is_fixed(value.shape):
+            elif output.name and is_misled and static(value.shape) is None:
                 output.type = output.type or ir.TensorType(value.dtype)
                 output.shape = self._renamed(refreshed_shape(value, output.shape), value.shape, name_all=True)
             elif output.shape is not None:
@@ -95,11 +95,16 @@ def refreshed_shape(value: Value, note: ir.Shape | None) -> ir.Shape:
     return note if dims == list(note) else ir.Shape(dims, map(note.get_denotation, range(len(note))))
 
 
+def fixed_sizes(declared: ir.Shape | None) -> list[int | None]:
+    """Return the numbers in a declared shape, with None for each dynamic dimension. A negative number is dynamic."""
+    return [dim if isinstance(dim, int) and dim >= 0 else None for dim in declared or ()]
+
+
 def may_be_wrong(declared: ir.Shape | None, value: Value) -> bool:
     """Whether `declared` has a rank or a number that the derived shape does not confirm."""
     if declared is None:
         return False
-    numbers = {axis: dim for axis, dim in enumerate(declared) if isinstance(dim, int) and dim >= 0}
+    numbers = {axis: dim for axis, dim in enumerate(fixed_sizes(declared)) if dim is not None}
     if value.shape is None:
         return bool(numbers)
     return len(declared) != len(value.shape) or any(value.shape[axis] != dim for axis, dim in numbers.items())
@@ -107,7 +112,3 @@ def may_be_wrong(declared: ir.Shape | None, value: Value) -> bool:
 
 def _name_of(dim: int | ir.SymbolicDim) -> str | None:
     return None if isinstance(dim, int) else dim.value or None
-
-
-def _is_fixed(shape: Shape) -> bool:
-    return all(isinstance(dim, int) for dim in shape)

@@ -65,9 +65,9 @@ class Signature:
     input_parameters: Sequence[Parameter]
     output_parameters: Sequence[Parameter]
 
-    def accepts(self, dtype: ir.DataType | None, index: int = 0) -> bool:
-        """Return whether the input at `index` may be a tensor of `dtype`."""
-        return dtype is not None and f"tensor({dtype.name.lower()})" in self.input_parameters[index].types
+    def accepts(self, dtype: ir.DataType | None) -> bool:
+        """Return whether the first input may be a tensor of `dtype`."""
+        return dtype is not None and f"tensor({dtype.name.lower()})" in self.input_parameters[0].types
 
     def misfit(self, dtypes: Sequence[ir.DataType | None]) -> str | None:
         """Return why a node cannot have inputs of these types, or None if it can."""

@@ -76,6 +76,13 @@ def declared_type(value: ir.Value) -> onnx.TypeProto:
     return type_proto
 
 
+def innermost_type(type_proto: onnx.TypeProto) -> onnx.TypeProto:
+    """Return the type of what a sequence or an optional holds, at any depth, or else the type itself."""
+    while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type_proto = getattr(type_proto, kind).elem_type
+    return type_proto
+
+
 def names_used_in_training(model: ir.Model) -> set[str]:
     """Return the names that the training info mentions. Those of the main graph must stay, and are not constants."""
     encoded = onnx.ModelProto.FromString(bytes.fromhex(model.metadata_props.get(EXTRA_FIELDS, "")))
@@ -150,9 +157,7 @@ def _sparse_behind(skeleton: Skeleton, tensor: onnx.TensorProto) -> onnx.SparseT
 
 
 def _encode_map(type_proto: onnx.TypeProto) -> None:
-    while (kind := type_proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        type_proto = getattr(type_proto, kind).elem_type
-    if kind == "map_type":
+    if (type_proto := innermost_type(type_proto)).HasField("map_type"):
         type_proto.opaque_type.CopyFrom(onnx.TypeProto.Opaque(domain=EXTRA_FIELDS, name=_hex(type_proto.map_type)))
 
 

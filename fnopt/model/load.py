@@ -91,13 +91,10 @@ def _naming_the_model(label: str) -> Iterator[None]:
 def _load_file(name: str) -> Loaded:
     path = Path(name)
     file, data_files = SourceFile(path), DataFiles.beside(path)
-    skeleton = _skeleton_of(_parse_file(file), file, data_files)
-    return Loaded(name, skeleton, file, list(data_files.found.values()))
-
-
-def _parse_file(file: SourceFile) -> onnx.ModelProto:
     with file.wire() as wire:
-        return _parse(wire)
+        proto = _parse(wire)
+    skeleton = _skeleton_of(proto, file, data_files)
+    return Loaded(name, skeleton, file, list(data_files.found.values()))
 
 
 def _parse(wire: framing.Wire) -> onnx.ModelProto:

@@ -123,8 +123,8 @@ class PassSequence:
         ]
 
 
-def skipped_rules(options: Mapping[str, Any], key: str = "skip") -> frozenset[str]:
-    return frozenset(parse_option(key, options.get(key, ()), frozenset[str]))
+def skipped_rules(options: Mapping[str, Any]) -> frozenset[str]:
+    return frozenset(parse_option("skip", options.get("skip", ()), frozenset[str]))
 
 
 def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fnopt.graph.nodes import CONTROL_FLOW, Graph, Node
+from fnopt.graph.nodes import Graph, Node
 from fnopt.kernels.table import Kernel
 from fnopt.runtime.empty_rows import empty_loop_output, empty_scan_output
-
-__all__ = ["CONTROL_FLOW", "control_kernel"]
 
 _Bodies = Mapping[str, Callable[..., list[Any]]]
 

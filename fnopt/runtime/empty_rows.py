@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from fnopt.graph.dims import Dim
 from fnopt.graph.nodes import Graph, Value
+from fnopt.graph.shape_notes import fixed_sizes
 from fnopt.model.weights import Array
 
 
@@ -16,7 +17,7 @@ def declared_sizes(declared: ir.Value | None) -> list[int | None] | None:
     """Return the numbers in a tensor's declared shape, with None for each other dimension."""
     if declared is None or declared.shape is None or not isinstance(declared.type, ir.TensorType):
         return None
-    return [dim if isinstance(dim, int) and dim >= 0 else None for dim in declared.shape]
+    return fixed_sizes(declared.shape)
 
 
 def empty_loop_output(body: Graph, index: int) -> Array:

@@ -50,7 +50,7 @@ class HostCall:
         if node.bodies:
             raise CompileError(f"{node.describe()} has a subgraph, which a host kernel cannot take")
         self._kernel, self._node, self._constants = kernel, node, constants
-        self._operator = f"{node.domain}.{node.op_type}".lstrip(".")
+        self._operator = node.full_op_type
         defaults = node.signature.defaults if node.signature else {}
         self._attributes = defaults | {attribute.name: _plain(attribute) for attribute in node.attributes}
         self._expected = functools.lru_cache(maxsize=256)(self._declare_for)

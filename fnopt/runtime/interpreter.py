@@ -11,14 +11,14 @@ import onnx_ir as ir
 from fnopt.errors import CompileError, ModelError
 from fnopt.graph.analysis import call_graph, working_graph
 from fnopt.graph.inference import Inference
-from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.graph.nodes import ABSENT, CONTROL_FLOW, Graph, Node, Value
 from fnopt.kernels import find_kernel, ml
 from fnopt.kernels.reference import evaluator
 from fnopt.kernels.refusals import refusal
 from fnopt.kernels.signature import Signature, signature
 from fnopt.kernels.table import Kernel
 from fnopt.runtime.arguments import type_name
-from fnopt.runtime.control import CONTROL_FLOW, control_kernel
+from fnopt.runtime.control import control_kernel
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.host_call import HostCalls

@@ -14,9 +14,10 @@ import onnx
 import onnx_ir as ir
 
 from fnopt.errors import listing
-from fnopt.graph.from_ir import bind_attributes, constant_tensor, graphs_in
+from fnopt.graph.from_ir import SUBGRAPH, bind_attributes, constant_tensor, graphs_in
 from fnopt.graph.nodes import CONTROL_FLOW
 from fnopt.kernels.signature import Signature, any_signature
+from fnopt.model.extra_fields import innermost_type
 from fnopt.model.lists import attribute_key, write_attribute
 
 ElementType: TypeAlias = ir.DataType | None
@@ -27,7 +28,6 @@ _CONTAINERS = {
     *("SequenceAt", "SequenceConstruct", "SplitToSequence"),
 }
 """Operators that put their first input's tensors into a sequence or an optional, or take them out of one."""
-_SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def repair_type_notes(model: ir.Model) -> list[str]:
@@ -105,7 +105,7 @@ class _Derivation:
         if op in _CONTAINERS and inputs:
             return inputs[:1]
         opset = scope.opsets.get(node.domain, 0)
-        if bodies := [body for each in attributes if each.type in _SUBGRAPH and each.value for body in graphs_in(each)]:
+        if bodies := [body for each in attributes if each.type in SUBGRAPH and each.value for body in graphs_in(each)]:
             if op in CONTROL_FLOW:
                 return self._control_flow(op, opset, bodies, inputs, scope)
             for body in bodies:  # what an unknown operator hands its subgraph, only the subgraph says
@@ -175,9 +175,7 @@ def _infer_with_onnx(
 
 
 def _element_type(proto: onnx.TypeProto | None) -> ElementType:
-    while proto is not None and (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        proto = getattr(proto, kind).elem_type
-    return None if proto is None else ir.DataType(proto.tensor_type.elem_type) or None
+    return None if proto is None else ir.DataType(innermost_type(proto).tensor_type.elem_type) or None
 
 
 def _declared(value: ir.Value) -> ElementType:

@@ -38,10 +38,8 @@ def compare(
     source: Source = None,
 ) -> Verification:
     """Compare two models on `feeds`, or without any, on generated inputs that keep the caller's `promises`."""
-    if change := static_checks.interface_change(candidate, reference):
-        return Verification("mismatch", f"the interface has changed: {change}")
-    if fault := static_checks.malformation(candidate, reference):
-        return Verification("mismatch", f"the result is not well formed: {fault}")
+    if reason := static_checks.static_mismatch(candidate, reference):
+        return Verification("mismatch", reason)
     try:
         pair = Pair(reference, candidate, host_kernels, is_bitwise=tolerance.rtol is not None and tolerance.rtol < 1e-5)
     except CompileError as error:

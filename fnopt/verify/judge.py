@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from fnopt.graph.shape_notes import fixed_sizes
 from fnopt.model.walk import uses_operator
 from fnopt.outcome import Verification
 from fnopt.verify import wording
@@ -108,9 +109,10 @@ class Judge:
         live = [index for index in live if index not in candidate.unsafe]
         reference.live = [index for index in reference.live if index not in candidate.unsafe]
         for node in (*reference.missing, *candidate.missing):
-            self.missing[f"{node.domain}.{node.op_type}".lstrip(".")] = None
+            self.missing[node.full_op_type] = None
         for index in candidate.live:
-            self._check_declarations(candidate, current.feeds[index], index)
+            if not isinstance(results := candidate.results(index), Failure):
+                self._check_shapes(results, current.feeds[index])
         found = {i: differences(candidate.results(i), reference.results(i), self._tolerance) for i in live}
         if differing := {index: each for index, each in found.items() if each}:
             self._explain_or_raise(current, differing)
@@ -210,10 +212,6 @@ class Judge:
         size = difference.size if math.isfinite(difference.size) else None
         return MismatchError(Verification("mismatch", reason, self.compared, name or None, size, feed=feed))
 
-    def _check_declarations(self, candidate: Run, feed: Feed, index: int) -> None:
-        if not isinstance(results := candidate.results(index), Failure):
-            self._check_shapes(results, feed)
-
     def _check_shapes(self, results: Mapping[str, Any], feed: Feed) -> None:
         """Raise MismatchError if an output fits the shape that the original declares, but not the declared new one."""
         old, new = (model.context.model.graph.outputs for model in (self._pair.reference, self._pair.candidate))
@@ -236,7 +234,5 @@ def _size(feed: Feed) -> int:
 def _fits(array: np.ndarray, declared: ir.Value) -> bool:
     if declared.shape is None:
         return True
-    fixed = (
-        (dim, size) for dim, size in zip(declared.shape, array.shape, strict=False) if isinstance(dim, int) and dim >= 0
-    )
-    return len(declared.shape) == array.ndim and all(dim == size for dim, size in fixed)
+    wanted = fixed_sizes(declared.shape)
+    return len(wanted) == array.ndim and all(dim in (None, size) for dim, size in zip(wanted, array.shape, strict=True))

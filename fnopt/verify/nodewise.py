@@ -16,10 +16,9 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.errors import CompileError
-from fnopt.graph.nodes import ABSENT, Graph, Node, Value
+from fnopt.graph.nodes import ABSENT, CONTROL_FLOW, Graph, Node, Value
 from fnopt.graph.operators import RANDOM
 from fnopt.kernels.table import Kernel
-from fnopt.runtime.control import CONTROL_FLOW
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host_call import HostCall
 from fnopt.runtime.interpreter import Interpreter, PlanContext

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import COMPARISONS, VIEWS
+from fnopt.graph.shape_notes import fixed_sizes
 from fnopt.limits import MOST_FEED_BYTES
 from fnopt.model.weights import LARGE
 from fnopt.runtime.host import HostKernel, Operator
@@ -76,10 +77,8 @@ class Pair:
 
 def _shaped_like(source: np.ndarray, declared: ir.Value | None) -> np.ndarray:
     if declared is not None and declared.shape is not None:
-        dims = [
-            d if isinstance(d, int) and d >= 0 else (*source.shape[axis:], 1)[0]
-            for axis, d in enumerate(declared.shape)
-        ]
+        sizes = enumerate(fixed_sizes(declared.shape))
+        dims = [(*source.shape[axis:], 1)[0] if size is None else size for axis, size in sizes]
         if math.prod(dims) * source.itemsize > MOST_FEED_BYTES:
             raise ValueError("it is too large")
         source = np.resize(source, dims)

@@ -7,11 +7,20 @@ import onnx_ir as ir
 
 from fnopt.errors import ModelError, listing, summary
 from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS
+from fnopt.graph.shape_notes import fixed_sizes
 from fnopt.model import extra_fields
 from fnopt.model.skeleton import Skeleton
 from fnopt.model.structure import check_structure
 from fnopt.model.walk import Parts
 from fnopt.runtime.interface import NodeArg
+
+
+def static_mismatch(candidate: ir.Model, reference: ir.Model) -> str | None:
+    """Return why `candidate` cannot stand in for `reference`, whatever it computes, or else None."""
+    if change := _interface_change(candidate, reference):
+        return f"the interface has changed: {change}"
+    fault = _malformation(candidate, reference)
+    return fault and f"the result is not well formed: {fault}"
 
 
 def sound_skeleton(model: ir.Model) -> Skeleton:
@@ -25,7 +34,7 @@ def sound_skeleton(model: ir.Model) -> Skeleton:
     return skeleton
 
 
-def malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
+def _malformation(candidate: ir.Model, reference: ir.Model) -> str | None:
     """Return what is malformed in `candidate`. An error of onnx's checker counts only if `reference` passes it."""
     try:
         skeleton = sound_skeleton(candidate)
@@ -66,7 +75,7 @@ def _check(proto: onnx.ModelProto, full_check: bool) -> None:
         onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
 
 
-def interface_change(candidate: ir.Model, reference: ir.Model) -> str | None:
+def _interface_change(candidate: ir.Model, reference: ir.Model) -> str | None:
     for kind, new, old in (
         ("input", _inputs(candidate), _inputs(reference)),
         ("output", candidate.graph.outputs, reference.graph.outputs),
@@ -100,4 +109,4 @@ def _inputs(model: ir.Model) -> list[ir.Value]:
 
 
 def _fixed_dims(value: ir.Value) -> list[int | None] | None:
-    return None if value.shape is None else [dim if isinstance(dim, int) and dim >= 0 else None for dim in value.shape]
+    return None if value.shape is None else fixed_sizes(value.shape)

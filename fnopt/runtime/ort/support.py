@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from fnopt.graph.nodes import Node, Value
 from fnopt.kernels.signature import signature
+from fnopt.model.extra_fields import innermost_type
 
 NEWEST_OPSET = 28
 LAST_RUNNABLE_OPSET = {
@@ -45,7 +46,5 @@ def is_passable(value: Value) -> bool:
     """Tell whether the value's type is known, and is one that a session can take or return."""
     if value.type is None:
         return value.dtype in PASSABLE_TYPES
-    inner = value.type
-    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        inner = getattr(inner, kind).elem_type
-    return kind == "map_type" or inner.tensor_type.elem_type in PASSABLE_TYPES
+    inner = innermost_type(value.type)
+    return inner.HasField("map_type") or inner.tensor_type.elem_type in PASSABLE_TYPES

@@ -13,10 +13,8 @@ from fnopt.verify.budget.budget import Budget
 
 def judge(budget: Budget, candidate: ir.Model, *, is_timed: bool = True) -> Verification:
     """Run both models whole on the samples that were kept back. The outcome is `within_budget` or `mismatch`."""
-    if change := static_checks.interface_change(candidate, budget.original.model):
-        return Verification("mismatch", f"the interface has changed: {change}")
-    if fault := static_checks.malformation(candidate, budget.original.model):
-        return Verification("mismatch", f"the result is not well formed: {fault}")
+    if reason := static_checks.static_mismatch(candidate, budget.original.model):
+        return Verification("mismatch", reason)
     samples, original = budget.kept_back, budget.original.open()
     expected = budget.original.outputs(samples, original)
     timed_samples, bytes_before = speed.affordable_samples(original, samples), original.bytes

@@ -12,6 +12,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from fnopt.graph.analysis import working_graph
+from fnopt.graph.dims import static
 from fnopt.graph.from_ir import WorkingGraph
 from fnopt.limits import MOST_ACTIVATION_BYTES, MOST_FEED_BYTES
 from fnopt.verify.inputs.analysis import Analysis, analyses_of
@@ -106,10 +107,9 @@ class Generator:
         total = 0
         for value in self.dimensions.analysis.inputs:
             dims = recipe.shapes[value.name or ""]
-            is_fixed = value.shape is not None and all(isinstance(dim, int) for dim in value.shape)
             if min(dims, default=0) < 0 or len(dims) > _MOST_AXES:
                 return False
-            if not is_fixed and math.prod(dims) > _MOST_CHOSEN_ELEMENTS:
+            if static(value.shape) is None and math.prod(dims) > _MOST_CHOSEN_ELEMENTS:
                 return False
             total += byte_size(value.dtype, dims)
         return total <= MOST_FEED_BYTES and self.dimensions.largest_activation(recipe.choice) <= most_activation_bytes

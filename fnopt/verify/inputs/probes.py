@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from fnopt.graph.from_ir import Promises, WorkingGraph
 from fnopt.graph.nodes import Value
+from fnopt.graph.shape_notes import fixed_sizes
 from fnopt.verify.inputs.boundaries import Boundaries, Boundary
 from fnopt.verify.inputs.dimensions import Choice
 from fnopt.verify.inputs.ordinary import Generator, element_count
@@ -134,8 +135,8 @@ class Prober:
         axes = [
             (value.name or "", axis)
             for value in self._inputs
-            for axis, dim in enumerate(value.origin.shape or () if value.origin else ())
-            if not (isinstance(dim, int) and dim >= 0) and base.shapes[value.name or ""][axis] > 1
+            for axis, dim in enumerate(fixed_sizes(value.origin.shape) if value.origin else ())
+            if dim is None and base.shapes[value.name or ""][axis] > 1
         ]
         for name, axis in axes[:_MOST_OF_A_KIND] if not self._promises.one_size_per_name else ():
             dims = base.shapes[name]
