@@ -30,6 +30,10 @@ class Constants:
         return any(isinstance(v.tensor, Weight) and isinstance(v.tensor.data, Sparse) for v in self._known.values())
 
     def of_tensor(self, tensor: ir.TensorProtocol, origin: ir.Value | None = None, *, shared: bool = True) -> Value:
+        if shared and type(tensor) is ir.TensorProtoTensor:  # Exporters repeat a few constants thousands of times.
+            proto = tensor.raw
+            if (data := proto.raw_data) and (known := self._known.get((proto.data_type, tuple(proto.dims[:]), data))):
+                return known
         dtype = tensor.dtype
         # Asking a parsed tensor for its shape builds an object, as does isinstance() on onnx_ir's protocols.
         dims = tuple(tensor.raw.dims if type(tensor) is ir.TensorProtoTensor else tensor.shape.numpy())

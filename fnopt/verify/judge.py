@@ -12,7 +12,6 @@ import numpy as np
 import onnx_ir as ir
 
 from fnopt.graph.shape_notes import fixed_sizes
-from fnopt.model.walk import uses_operator
 from fnopt.outcome import Verification
 from fnopt.verify import wording
 from fnopt.verify.inputs.values import Feed
@@ -97,7 +96,7 @@ class Judge:
         contexts = [model.context for model in (self._pair.reference, self._pair.candidate)]
         has_other_domains = any(node.domain for node in self._pair.candidate.graph.walk())
         is_hidden = has_other_domains or any(
-            each.control_nodes or each.seeds or uses_operator(each.model, each.host_kernels) for each in contexts
+            each.control_nodes or each.seeds or each.uses_host_kernel for each in contexts
         )
         return is_hidden or bool(self._pair.reference.watched or self.missing) or self._tolerance != Tolerance()
 

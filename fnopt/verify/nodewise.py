@@ -5,6 +5,7 @@ No optimizer can touch a lone node, every tensor can be seen, and a weight is in
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import zlib
@@ -19,6 +20,7 @@ from fnopt.errors import CompileError
 from fnopt.graph.nodes import ABSENT, CONTROL_FLOW, Graph, Node, Value
 from fnopt.graph.operators import RANDOM
 from fnopt.kernels.table import Kernel
+from fnopt.model.walk import uses_operator
 from fnopt.runtime.fragments import Fragment, free_values
 from fnopt.runtime.host_call import HostCall
 from fnopt.runtime.interpreter import Interpreter, PlanContext
@@ -72,6 +74,10 @@ class NodewiseContext(PlanContext):
     seeds: dict[str, int] = field(default_factory=dict)
     """The seed of each node that draws random numbers, by the name of its output."""
     unnamed_draws: itertools.count[int] = field(default_factory=itertools.count)
+
+    @functools.cached_property
+    def uses_host_kernel(self) -> bool:
+        return uses_operator(self.model, self.host_kernels)
 
 
 class NodewisePlanner(Interpreter):

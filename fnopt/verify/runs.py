@@ -13,7 +13,6 @@ from fnopt.graph.analysis import working_graph
 from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.model.transposing import row_major
-from fnopt.model.walk import uses_operator
 from fnopt.model.weights import LARGE, borrow_array
 from fnopt.runtime.ort.messages import cause_of, is_unsupported
 from fnopt.runtime.program import Caller, Program, Step
@@ -71,7 +70,7 @@ class PlannedModel:
 
         In that one, host kernels would hide shapes, and deriving shapes might make a huge sparse tensor dense.
         """
-        if uses_operator(self.context.model, self.context.host_kernels) or self.working.constants.include_sparse():
+        if self.context.uses_host_kernel or self.working.constants.include_sparse():
             return working_graph(self.context.model, "inspect")
         return self.working
 

@@ -175,7 +175,11 @@ def _each(node: Node, sizes: Sizes, operands: list[Value], function: _Function) 
     columns = [value.items for value in operands if value.items is not None]
     if len(columns) < len(operands):
         return None
-    if any(value.shape != operands[0].shape for value in operands):
+    shapes = {value.shape for value, column in zip(operands, columns, strict=True) if len(column) != 1}
+    if len(shapes) <= 1:  # Only single elements are broadcast, which is the usual case and needs no NumPy.
+        count = next((len(column) for column in columns if len(column) != 1), 1)
+        columns = [column * count if len(column) == 1 else column for column in columns]
+    else:
         dims = np.broadcast_shapes(*map(_dims, operands))
         places = (np.broadcast_to(_places(value), dims).flat for value in operands)
         columns = [tuple(column[place] for place in chosen) for column, chosen in zip(columns, places, strict=True)]
