@@ -18,6 +18,7 @@ _MOST_SERIES = 500
 """The limit for each metric. Plugins choose the names of rules and operators, and might make very many."""
 
 _journal: ContextVar[list[Event] | None] = ContextVar("journal", default=None)
+_is_in_pass = ContextVar("is_in_pass", default=False)
 ALL: dict[str, Metric] = {}
 
 
@@ -32,6 +33,8 @@ class Metric:
 
     def add(self, amount: float, *labels: str) -> None:
         """Raise a counter, observe a value for a histogram, or set a gauge."""
+        if _is_in_pass.get() and self in _NOT_COUNTED_IN_PASSES:
+            return
         if (journal := _journal.get()) is not None:
             journal.append((self._name, amount, labels))
         else:
@@ -104,6 +107,17 @@ HOST_KERNEL_SECONDS = _counter("fnopt_host_kernel_seconds_total", "Time spent in
 BATCH_MODELS = _counter(
     "fnopt_batch_models_total", "Models that a batch has finished.", "outcome", known=("success", "error")
 )
+_NOT_COUNTED_IN_PASSES = (COMPILE_DURATION, HOST_KERNEL_CALLS, HOST_KERNEL_SECONDS)
+"""A pass may compile and run hundreds of trial models, which would drown the user's own."""
+
+
+@contextlib.contextmanager
+def inside_pass() -> Iterator[None]:
+    token = _is_in_pass.set(True)
+    try:
+        yield
+    finally:
+        _is_in_pass.reset(token)
 
 
 def start_pass(name: str) -> None:

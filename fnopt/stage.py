@@ -65,7 +65,8 @@ class PassStage:
 
     def _checked_run(self, model: ir.Model, context: PassContext) -> ir.Model:
         try:
-            result = self.held.run(model, context)
+            with metrics.inside_pass():
+                result = self.held.run(model, context)
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
