@@ -19,7 +19,7 @@ _NORMALIZING = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax
 _LEAST_WEIGHTS = 1024
 """Only a product with a matrix of this many elements saves more than the extra nodes cost."""
 _MOST_ROWS = 16
-"""From an axis of unknown length, no more than this are taken early, as there may be no others."""
+"""If the axis has an unknown length, the rule is only for this many rows or fewer. More may be most of the axis."""
 
 _Axes = list[int | None]
 """For each operand, the axis that becomes the chosen one of the result, or None if it is needed whole."""
@@ -29,7 +29,7 @@ _Axes = list[int | None]
 class _Selection:
     axis: int
     take: Callable[[Value, int], Value]
-    """Builds the same selection from another value, along one of its axes, which stays."""
+    """Takes the same rows from another value, along the given axis. The result keeps that axis."""
     is_one_end: bool
     """Whether it is the first row or the last, which an operand of length 1 has too."""
 
@@ -41,6 +41,11 @@ def select_rows_early(node: Node, rewriter: Rewriter) -> Value | None:
     selection = _selection(node, rewriter) if source.producer and source.reader() else None
     region = _row_wise_region(source, selection) if selection else {}
     if selection is None or not any(map(_is_heavy, region)):
+        return None
+    taken = (
+        v for inner, (_, axes) in region.items() for v, own in zip(inner.inputs, axes, strict=True) if own is not None
+    )
+    if not all(rewriter.has(node.op, value.dtype) for value in taken):  # A Cast reads types that Gather does not.
         return None
     built: dict[tuple[Value, int], Value] = {}
     for inner, (axis, axes) in reversed(region.items()):
@@ -86,7 +91,10 @@ def _selection(node: Node, rewriter: Rewriter) -> _Selection | None:
 
 
 def _row_wise_region(source: Value, selection: _Selection) -> dict[Node, tuple[int, _Axes]]:
-    """Return the nodes of which only the selected rows are read, each before those that it reads, with its axes."""
+    """Return the nodes of whose results only the selected rows are read, with readers before their producers.
+
+    Each comes with the axis of those rows in its result, and in its operands.
+    """
     region: dict[Node, tuple[int, _Axes]] = {}
     reads, ready = Counter[tuple[Value, int]](), [(source, selection.axis)]
     for value, axis in ready:

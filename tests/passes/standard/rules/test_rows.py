@@ -1,3 +1,4 @@
+import onnx
 import pytest
 
 from tests.support import assert_becomes, assert_stays, optimize_unverified, parse
@@ -51,3 +52,10 @@ def test_near_misses(body):
 def test_a_middle_row_is_not_taken_from_an_operand_that_may_be_broadcast():
     header = "(float[B,S,32] x, float[B,T,32] z) => (float[?,?] y)"
     assert_stays(model("p = MatMul(x, w)  s = Add(p, z)  y = Gather<axis=1>(s, two)", header))
+
+
+def test_rows_are_not_taken_from_a_type_that_gather_lacks():
+    text = (
+        "(float8e4m3fn[B,S,32] x) => (float[?,?] y) { c = Cast<to=1>(x)  p = MatMul(c, w)  y = Gather<axis=1>(p, i) }"
+    )
+    onnx.checker.check_model(optimize_unverified(parse(text, 19, w=(32, 32), i=0)).to_proto(), full_check=True)
