@@ -1,6 +1,14 @@
 """The built-in lossy pass, which spends a quality budget on speed or size. docs/tuning.md describes it.
 
 It uses only what a third party's pass could: the names in `fnopt` and `fnopt.rules`, and the standard pass's hook.
+
+Its modules share these terms:
+
+- A *layer* is a MatMul, Gemm, Conv or Gather with a constant weight.
+- A *group* is the layers that share a weight or an input.
+- A *form* is one way to store and compute a group, such as int8 with a scale for each row.
+- A *plan* gives each group a form, and a *candidate* is the model that a plan makes of the exact model.
+- A *grid* is the 256 evenly spaced numbers that a tensor is rounded to.
 """
 
 from __future__ import annotations

@@ -22,6 +22,8 @@ _MOST_SAMPLES = 48
 """Of more samples than this, an evenly spaced choice is used."""
 _FITTING_ROWS, _TESTING_ROWS = 2048, 256
 _MOST_SPILLED_BYTES = 2 << 30
+_MOST_FULL_INPUTS = 4
+"""A group's rows are all in memory at once. With more inputs than this, as in an unrolled loop, each gives fewer."""
 
 
 class Calibration:
@@ -44,22 +46,23 @@ class Calibration:
         for group in groups:
             for layer in group.computing:
                 self._readers[layer.input][group] = layer
+        self._input_counts = Counter(group for readers in self._readers.values() for group in readers)
         row_bytes = 4 * sum(group.depth for readers in self._readers.values() for group in readers)
         self._row_share = min(1.0, _MOST_SPILLED_BYTES / max(row_bytes * (_FITTING_ROWS + _TESTING_ROWS), 1))
         self._spill, self._rng = Spill(), np.random.default_rng(0)
         outputs = (layer.output for group in groups for layer in group.layers)
-        self._model, self._tapped = model, [*self._readers, *outputs, *ranged]
+        self._model, self._context, self._tapped = model, context, [*self._readers, *outputs, *ranged]
         for index in range(count):
             context.progress("Calibrating", index, count)
             feed, seen = self.sample(index), Counter[ir.Value]()
-            self.sizes.append(sum(np.size(value) for value in feed.values()))
+            self.sizes.append(_element_count(list(feed.values())))
             listener = functools.partial(self._watch, self.is_fitted_to[index], seen)
             self._spill.append(index, self.probe.run(feed, listener))
             self.calls += seen
 
     @functools.cached_property
     def probe(self) -> Probe:
-        return Probe(self._model, self._tapped)
+        return Probe(self._model, self._tapped, self._context)
 
     def release_probe(self) -> None:
         """Free its copy of the weights. It is opened again if it is needed."""
@@ -74,7 +77,10 @@ class Calibration:
         return outputs
 
     def rows(self, group: Group, *, fitted_to: bool) -> list[Rows]:
-        """If there are no rows of the one kind, as with a single sample, those of the other must do."""
+        """Return the group's input rows from the samples that are fitted to, or from the rest.
+
+        If there are none, as with a single sample, return the other kind.
+        """
         return list(self._spill.read((group, fitted_to))) or list(self._spill.read((group, not fitted_to)))
 
     def typical_shape(self, value: ir.Value) -> tuple[int, ...]:
@@ -97,9 +103,14 @@ class Calibration:
         if seen[value].bit_count() == 1:  # Of a loop's many calls, ever fewer are kept.
             self._shapes[value].append(array.shape)
             wanted = self._row_share * (_FITTING_ROWS if is_fitted_to else _TESTING_ROWS)
-            count = math.ceil(wanted / self.is_fitted_to.count(is_fitted_to) / seen[value])
+            wanted = wanted / self.is_fitted_to.count(is_fitted_to) / seen[value]
             for group, layer in self._readers.get(value, {}).items():
+                count = math.ceil(wanted * min(1, _MOST_FULL_INPUTS / self._input_counts[group]))
                 self._spill.append((group, is_fitted_to), _rows_of(layer, array, count, self._rng))
+
+
+def _element_count(value: Any) -> int:
+    return sum(map(_element_count, value)) if isinstance(value, list | tuple) else int(np.size(value))
 
 
 def _rows_of(layer: Layer, array: np.ndarray, count: int, rng: np.random.Generator) -> Rows:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+import fnopt
 from fnopt.passes.tune.balancing import choose_balance, producing_norm
 from fnopt.passes.tune.calibration import Calibration
 from fnopt.passes.tune.editor import FLOAT, Editor, attributes_of
@@ -35,6 +36,8 @@ _DEEPEST_SUM = 2**31 // (255 * 128)
 
 @dataclass(eq=False)
 class Choice:
+    """A group, and the forms that it can take."""
+
     group: Group
     forms: list[Form]
     """The exact form comes first."""
@@ -47,16 +50,21 @@ class Choice:
 
 
 class Chooser:
-    def __init__(self, model: ir.Model, calibration: Calibration, grids: Grids, options: Options) -> None:
+    """Makes the forms of each group, and times them."""
+
+    def __init__(
+        self, model: ir.Model, calibration: Calibration, grids: Grids, options: Options, context: fnopt.PassContext
+    ) -> None:
         self._model, self._calibration, self._grids, self._options = model, calibration, grids, options
+        self._context = context
         self._seconds: dict[Hashable, float] = {}
 
     def choice_for(self, group: Group) -> Choice | None:
-        """Return None if no sample reaches the group, or if it meets numbers that are not finite."""
+        """Return None if no sample reaches the group, or if it meets numbers that are huge or not finite."""
         reload = functools.partial(Evidence, group, self._calibration)
         if not any(self._calibration.calls[layer.output] for layer in group.computing or group.layers):
             return None
-        if not (evidence := reload()).is_finite:
+        if not (evidence := reload()).is_in_range:
             return None
         forms = [Form(group), *([Float16Storage(group, evidence)] if fits_float16(evidence.weights) else [])]
         forms.append(IntegerStorage(group, evidence, Precision(8), reload))
@@ -64,9 +72,15 @@ class Chooser:
             forms.append(IntegerStorage(group, evidence, Precision(4, block), reload))
         sizes = np.einsum("kn,kn->n", evidence.weights, evidence.weights)
         choice = Choice(group, forms, np.sqrt(sizes / (sizes.mean() or 1)))
-        if self._options.goal == "speed" and group.computing and group.depth <= _DEEPEST_SUM:
+        # At level 0 the model is interpreted, and only ONNX Runtime has the integer operators.
+        if (
+            self._options.goal == "speed"
+            and self._context.jit_level
+            and group.computing
+            and group.depth <= _DEEPEST_SUM
+        ):
             forms += self._integer_forms(group, evidence, reload)
-        return choice
+        return choice if all(math.isfinite(form.error) for form in forms) else None
 
     def measure_times(self, choice: Choice) -> None:
         """Call this after all rounding is done. NumPy's threads spin for a while after their work, and take a core."""
@@ -120,12 +134,12 @@ class Chooser:
     def _time_alone(self, form: Form, layers: Sequence[Layer], shape: tuple[int, ...]) -> float:
         if form.group.kind != "window" or not form.computes_in_integers:
             editor, data = self._empty_model(shape)
-            return _time_model(editor, [form.write_alone(editor, layer, data) for layer in layers], shape)
+            return self._time_model(editor, [form.write_alone(editor, layer, data) for layer in layers], shape)
         # Between such layers the runtime cancels the Transposes, so they are given ones to cancel here too.
         editor, data = self._empty_model(shape := (shape[0], shape[2], shape[1]))
         data = editor.add("Transpose", data, perm=[0, 2, 1])
         outputs = (form.write_alone(editor, layer, data) for layer in layers)
-        return _time_model(editor, [editor.add("Transpose", each, perm=[0, 2, 1]) for each in outputs], shape)
+        return self._time_model(editor, [editor.add("Transpose", each, perm=[0, 2, 1]) for each in outputs], shape)
 
     @functools.cached_property
     def _seconds_per_byte(self) -> float:
@@ -134,14 +148,14 @@ class Chooser:
             return 0
         editor, data = self._empty_model(shape := (1, 4096))
         matrix = np.ones((shape[1], _CACHED_BYTES // 4 // shape[1]), np.float32)
-        return _time_model(editor, [editor.add("MatMul", data, matrix)], shape) / matrix.nbytes
+        return self._time_model(editor, [editor.add("MatMul", data, matrix)], shape) / matrix.nbytes
 
     @functools.cached_property
     def _crossing_rate(self) -> float:
         """The seconds for each element. Integer convolutions take their channels last, so a crossing moves it too."""
         editor, data = self._empty_model(shape := (1, 64, 56, 56))
         moved = editor.add("Transpose", editor.add("QuantizeLinear", data, scale := np.float32(1)), perm=[0, 2, 3, 1])
-        return _time_model(editor, [editor.add("DequantizeLinear", moved, scale)], shape) / math.prod(shape)
+        return self._time_model(editor, [editor.add("DequantizeLinear", moved, scale)], shape) / math.prod(shape)
 
     def _empty_model(self, shape: tuple[int, ...]) -> tuple[Editor, ir.Value]:
         data = ir.val("x", FLOAT, shape)
@@ -149,13 +163,12 @@ class Chooser:
         editor = Editor(ir.Model(graph, ir_version=self._model.ir_version))
         return editor, editor.value(data)
 
-
-def _time_model(editor: Editor, outputs: Sequence[ir.Value | None], shape: tuple[int, ...]) -> float:
-    for output in filter(None, outputs):
-        output.dtype = FLOAT
-        editor.model.graph.outputs.append(output)
-    feed = {"x": np.random.default_rng(0).random(shape, np.float32)}
-    return best_seconds(Runner(editor.finish()), feed, _TIMING_SECONDS)
+    def _time_model(self, editor: Editor, outputs: Sequence[ir.Value | None], shape: tuple[int, ...]) -> float:
+        for output in filter(None, outputs):
+            output.dtype = FLOAT
+            editor.model.graph.outputs.append(output)
+        feed = {"x": np.random.default_rng(0).random(shape, np.float32)}
+        return best_seconds(Runner(editor.finish(), self._context), feed, _TIMING_SECONDS)
 
 
 def _block(group: Group, lengths: Sequence[int]) -> int | None:

@@ -41,7 +41,10 @@ def attributes_of(node: ir.Node) -> dict[str, Any]:
 
 
 class Editor:
-    """Callers name the nodes and values of the source, and the editor finds their copies."""
+    """Edits a copy of a model. Callers name the nodes and values of the source, and the editor finds their copies.
+
+    New nodes go to a cursor, which the `move_` methods set.
+    """
 
     def __init__(self, source: ir.Model) -> None:
         self.model = source.clone()
@@ -56,7 +59,7 @@ class Editor:
         graphs = [self.model.graph, *self.model.graph.subgraphs()]
         taken = {named.name for graph in graphs for named in (*graph, *_own_values(graph))}
         self._names = (name for number in itertools.count() if (name := f"tuned_{number}") not in taken)
-        self.graph, self._next = self.model.graph, next(iter(self.model.graph), None)
+        self._move(self.model.graph, before=next(iter(self.model.graph), None))
 
     def value(self, source: ir.Value | None) -> ir.Value:
         """Return the value that stands for one of the source's by now."""
@@ -68,20 +71,20 @@ class Editor:
 
     def move_before(self, source: ir.Node) -> None:
         """Put the next new nodes before this one."""
-        self._next = self._nodes[source]
-        assert isinstance(self._next.graph, ir.Graph)
-        self.graph = self._next.graph
+        self._move(self._nodes[source].graph, before=self._nodes[source])
 
     def move_after(self, value: ir.Value) -> None:
         """Put the next new nodes where this value of the copy has just become available."""
-        producer, graph = value.producer(), value.graph
-        assert isinstance(graph, ir.Graph)
-        self.graph = graph
-        self._next = next(iter(graph), None) if producer is None else _successor(producer)
+        self._move(value.graph, after=value.producer(), before=next(iter(value.graph or ()), None))
 
     def move_to_end(self, source: ir.Graph) -> None:
         """Put the next new nodes at the end of a graph."""
-        self.graph, self._next = self._graphs[source], None
+        self._move(self._graphs[source])
+
+    def _move(self, graph: object, *, after: ir.Node | None = None, before: ir.Node | None = None) -> None:
+        """Set the cursor. `after` counts if both are given, and with neither it is at the graph's end."""
+        assert isinstance(graph, ir.Graph)
+        self.graph, self._previous, self._next = graph, after, before
 
     def add(self, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
         return self.add_node(op, inputs, 1, attributes).outputs[0]
@@ -95,7 +98,10 @@ class Editor:
             operands.pop()
         outputs = [ir.Value(name=next(self._names)) for _ in range(output_count)]
         node = ir.node(op_type, operands, attributes, domain=domain, outputs=outputs, name=outputs[0].name)
-        if self._next is None:
+        if self._previous is not None:
+            self.graph.insert_after(self._previous, node)
+            self._previous = node
+        elif self._next is None:
             self.graph.append(node)
         else:
             self.graph.insert_before(self._next, node)
@@ -144,12 +150,6 @@ def hand_over_name(old: ir.Value, new: ir.Value) -> None:
     if old.is_graph_output() and (graph := old.graph) is not None:
         for index in [index for index, output in enumerate(graph.outputs) if output is old]:
             graph.outputs[index] = new
-
-
-def _successor(node: ir.Node) -> ir.Node | None:
-    assert node.graph is not None
-    nodes = list(node.graph)
-    return next(iter(nodes[nodes.index(node) + 1 :]), None)
 
 
 def _is_used(value: ir.Value) -> bool:

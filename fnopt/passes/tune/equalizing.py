@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 import fnopt
 from fnopt.passes.tune.balancing import floored
-from fnopt.passes.tune.editor import FLOAT, Editor, array_of, attributes_of, is_constant
+from fnopt.passes.tune.editor import FLOAT, Editor, array_of, attributes_of, is_constant, nodes_of
 from fnopt.passes.tune.layers import Group, Layer
 from fnopt.passes.tune.probe import Probe
 
@@ -42,7 +42,7 @@ class _Region:
 def equalize(model: ir.Model, groups: Sequence[Group], context: fnopt.PassContext) -> ir.Model | None:
     """Return a copy with the same results, or None if the model has no such channels."""
     lone = [group.layers[0] for group in groups if group.kind == "convolution" and len(group.layers) == 1]
-    regions = _regions({layer.node: layer for layer in lone}, context.control_rets)
+    regions = _regions({layer.node: layer for layer in lone}, set(nodes_of(model.graph)), context.control_rets)
     if not regions:
         return None
     extents = _extents(model, [value for region in regions for value in region.rounded], context)
@@ -66,7 +66,7 @@ def equalize(model: ir.Model, groups: Sequence[Group], context: fnopt.PassContex
     return editor.finish(context.control_rets)
 
 
-def _regions(layers: dict[ir.Node, Layer], control_nodes: Collection[str]) -> list[_Region]:
+def _regions(layers: dict[ir.Node, Layer], editable: set[ir.Node], control_nodes: Collection[str]) -> list[_Region]:
     regions, seen = [], set[ir.Value]()
     for start in (node.outputs[0] for node in layers if node.outputs[0] not in seen):
         region, is_closed = _Region([start]), True
@@ -76,14 +76,15 @@ def _regions(layers: dict[ir.Node, Layer], control_nodes: Collection[str]) -> li
             is_closed &= not value.is_graph_output()
             if producer in layers:
                 region.writers.append(layers[producer])
-            elif producer is not None and _passes_scales_on(producer):
+            elif producer is not None and _passes_scales_on(producer, control_nodes):
                 neighbours += producer.inputs
             else:
                 is_closed = False
             for reader, index in value.uses():
+                is_closed &= reader in editable
                 if reader in layers:
                     region.readers.append(layers[reader])
-                elif _passes_scales_on(reader) and reader.name not in control_nodes:
+                elif _passes_scales_on(reader, control_nodes):
                     neighbours += reader.outputs
                 else:
                     region.exits.append((reader, index))
@@ -91,14 +92,16 @@ def _regions(layers: dict[ir.Node, Layer], control_nodes: Collection[str]) -> li
             seen.update(filter(None, neighbours))
         # An exit costs a pass over the tensor, which pays only at the end of a chain of residual blocks.
         is_cheap = len(region.exits) < len(region.readers)
-        if is_closed and is_cheap and len({layer.weight.width for layer in region.writers}) == 1:
+        # Broadcasting lines the channels up only if the tensors have as many of them, and as many axes.
+        is_aligned = len({(layer.weight.width, len(layer.weight.shape)) for layer in region.writers}) == 1
+        if is_closed and is_cheap and is_aligned:
             regions.append(region)
     return regions
 
 
-def _passes_scales_on(node: ir.Node) -> bool:
+def _passes_scales_on(node: ir.Node, control_nodes: Collection[str]) -> bool:
     is_plain = not node.domain and len(node.outputs) == 1 and not any(map(is_constant, node.inputs))
-    return is_plain and node.op_type in _PASSING_SCALES_ON
+    return is_plain and node.op_type in _PASSING_SCALES_ON and node.name not in control_nodes
 
 
 def _extents(model: ir.Model, values: list[ir.Value], context: fnopt.PassContext) -> dict[ir.Value, np.ndarray]:
@@ -109,7 +112,7 @@ def _extents(model: ir.Model, values: list[ir.Value], context: fnopt.PassContext
         peaks = np.abs(array).max(axis=(0, *range(2, array.ndim)), initial=0)
         extents[value] = np.maximum(peaks, extents.get(value, 0))
 
-    probe, count = Probe(model, values), len(context.samples)
+    probe, count = Probe(model, values, context), len(context.samples)
     for index in range(0, count, math.ceil(count / _MOST_SAMPLES)):
         context.progress("Balancing channels", index, count)
         probe.run(context.samples[index], watch)

@@ -32,13 +32,18 @@ _EXACTING = ("Range", "CumSum", "Floor", "Ceil", "Round", "Mod", "Sin", "Cos", "
 def to_float16(model: ir.Model, context: fnopt.PassContext) -> ir.Model:
     """Convert all that fits. If that breaks the budget, convert only the heavy layers, and else nothing."""
     assert context.quality is not None
-    floats = {value for value, facts in describe_values(model).items() if facts.dtype == FLOAT}
+    types = {value: facts.dtype for value, facts in describe_values(model).items() if facts.dtype is not None}
+    floats = {value for value, dtype in types.items() if dtype == FLOAT}
     with contextlib.closing(Calibration(model, (), (), context)) as calibration:
-        peaks = _peaks(model, floats, calibration, context)
+        peaks = _peaks(model, types, calibration, context)
         nodes = [node for node in nodes_of(model.graph) if not floats.isdisjoint((*node.inputs, *node.outputs))]
         opset, counting = model.opset_imports[""], _counting_nodes(nodes, floats)
         movable = [node for node in nodes if node not in counting and node.name not in context.control_rets]
-        fitting = [node for node in movable if _fits(node, floats, peaks, opset)]
+        # An input of an unknown type may be a float32 too, which would not be cast.
+        typed = [node for node in movable if all(value in types for value in filter(None, node.inputs))]
+        if not (fitting := [node for node in typed if _fits(node, floats, peaks, opset)]):
+            context.notes.append("No float32 node of this model fits float16, so tune did only exact work.")
+            return model
         for chosen in filter(None, (fitting, [node for node in fitting if node.op_type in _HEAVY])):
             candidate = _converted(model, chosen, floats, context.control_rets)
             with contextlib.suppress(fnopt.RunError, fnopt.CompileError):
@@ -51,14 +56,15 @@ def to_float16(model: ir.Model, context: fnopt.PassContext) -> ir.Model:
 
 
 def _peaks(
-    model: ir.Model, floats: Collection[ir.Value], calibration: Calibration, context: fnopt.PassContext
+    model: ir.Model, types: Mapping[ir.Value, ir.DataType], calibration: Calibration, context: fnopt.PassContext
 ) -> dict[ir.Value, float]:
     """Return the largest magnitude that each tensor has on the samples. Each graph reports all of its own at once."""
     editor, watched, peaks = Editor(model), list[list[ir.Value]](), dict[ir.Value, float]()
     for graph in graphs_of(model.graph):
-        values = [value for value in (*graph.inputs, *(v for node in graph for v in node.outputs)) if value in floats]
+        own = *graph.inputs, *(value for node in graph for value in node.outputs)
+        values = [value for value in own if types.get(value) == FLOAT]
         # The tap must pass one of the outputs on, or it would be dropped as unused.
-        carrier = next((each for each in graph.outputs if each.producer() and each in floats), None)
+        carrier = next((each for each in graph.outputs if each.producer() and each in types), None)
         if carrier is not None:
             editor.move_to_end(graph)
             largest = [editor.add("ReduceMax", editor.add("Abs", editor.value(each)), keepdims=0) for each in values]
@@ -70,7 +76,7 @@ def _peaks(
         for value, peak in zip(watched[place], largest, strict=True):
             peaks[value] = max(peaks.get(value, 0), float(np.nan_to_num(peak, nan=np.inf)))
 
-    runner = Runner(editor.model, [Tap(note)])
+    runner = Runner(editor.model, context, Tap(note))
     for index in range(count := len(calibration.sizes)):
         context.progress("Measuring ranges", index, count)
         runner.run(calibration.sample(index))

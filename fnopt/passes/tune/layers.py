@@ -1,8 +1,9 @@
-"""Finding a model's weights, and the layers that read them. Nothing here goes by a name."""
+"""Finding a model's weights, and the layers that read them. They are told by their operators, never by name."""
 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
@@ -16,7 +17,7 @@ Kind = Literal["product", "window", "convolution", "table"]
 """A MatMul or Gemm; a one-dimensional Conv, which runs as a product of its windows; any other Conv; or a Gather."""
 
 _LEAST_ELEMENTS = {"product": 4096, "window": 4096, "convolution": 64, "table": 4096}
-"""A smaller weight is not worth its extra nodes. A small convolution still is, as it would part integer layers."""
+"""A smaller weight is not worth its extra nodes. A small convolution is, or its neighbours must leave integers."""
 _LEAST_STORED_ELEMENTS = 1024
 _LONGEST_WINDOW = 8
 
@@ -50,6 +51,8 @@ class Weight:
 
 @dataclass(eq=False)
 class Layer:
+    """A node that reads a weight, with the nodes after it that an integer form replaces too."""
+
     kind: Kind
     node: ir.Node
     weight: Weight
@@ -57,6 +60,8 @@ class Layer:
     output: ir.Value
     """This comes after a bias that is added next, and after a convolution's Relu or Clip."""
     bias: np.ndarray | None = None
+    addend: ir.Value | None = None
+    """A Gemm's third input, if that is no bias. The standard pass puts a residual sum there."""
 
     @property
     def label(self) -> str:
@@ -159,7 +164,8 @@ def _layers_of(value: ir.Value) -> list[Layer]:
     for node, index, is_transposed in readers:
         attributes = attributes_of(node)
         if node.op_type == "Transpose" and not node.domain and not is_transposed:
-            if tuple(attributes.get("perm", (1, 0))) != (1, 0) or node.outputs[0].is_graph_output():
+            swaps_two_axes = len(weights[True].shape) == 2 and tuple(attributes.get("perm", (1, 0))) == (1, 0)
+            if not swaps_two_axes or node.outputs[0].is_graph_output():
                 return []
             readers += ((reader, place, True) for reader, place in node.outputs[0].uses())
         elif (layer := None if node.domain else _layer(node, index, is_transposed, weights)) is not None:
@@ -179,26 +185,30 @@ def _layer(node: ir.Node, index: int, is_transposed: bool, weights: dict[bool, W
         is_by_row = not is_transposed and attributes.get("axis", 0) == 0
         return Layer("table", node, weights[True], data, output) if is_by_row else None
     given_bias = node.inputs[2] if len(node.inputs) > 2 else None
-    if index != 1 or not (given_bias is None or is_constant(given_bias)):
+    if index != 1:
         return None
-    bias = None if given_bias is None else array_of(given_bias)
-    if node.op_type == "Conv" and rank > 2:
+    if node.op_type == "Conv" and rank > 2 and (given_bias is None or is_constant(given_bias)):
+        bias = None if given_bias is None else array_of(given_bias)
         if _is_a_window(attributes, weights[True]):
             return Layer("window", node, weights[True], data, output, bias)
         return Layer("convolution", node, weights[True], data, after_bounds(output), bias)
-    if node.op_type not in ("MatMul", "Gemm") or rank != 2:
+    is_plain = not attributes.get("transA") and attributes.get("alpha", 1) == 1
+    if node.op_type not in ("MatMul", "Gemm") or rank != 2 or not is_plain:
         return None
-    weight = weights[is_transposed != bool(attributes.get("transB"))]
-    if attributes.get("transA") or attributes.get("alpha", 1) != 1:
-        return None
-    if bias is not None:
-        if bias.size != weight.width or bias.shape[-1:] != (weight.width,):
-            return None
-        bias = bias.reshape(-1) * np.float32(attributes.get("beta", 1))
-    elif (add := only_reader(output)) is not None and add.op_type == "Add":
-        bias = vector_of(add.inputs[add.inputs[0] is output], weight.width)
-        output = output if bias is None else add.outputs[0]
-    return Layer("product", node, weight, data, output, bias)
+    return _product(node, weights[is_transposed != bool(attributes.get("transB"))], data, given_bias)
+
+
+def _product(node: ir.Node, weight: Weight, data: ir.Value, third: ir.Value | None) -> Layer | None:
+    output, beta = node.outputs[0], attributes_of(node).get("beta", 1)
+    if third is None:
+        add = only_reader(output)
+        if add is not None and add.op_type == "Add":
+            bias = vector_of(add.inputs[add.inputs[0] is output], weight.width)
+            return Layer("product", node, weight, data, output if bias is None else add.outputs[0], bias)
+        return Layer("product", node, weight, data, output)
+    if is_constant(third) and (bias := array_of(third)).shape in ((weight.width,), (1, weight.width)):
+        return Layer("product", node, weight, data, output, bias.reshape(-1) * np.float32(beta))
+    return Layer("product", node, weight, data, output, addend=third) if beta == 1 else None
 
 
 def _is_a_window(attributes: dict[str, object], weight: Weight) -> bool:
@@ -207,14 +217,21 @@ def _is_a_window(attributes: dict[str, object], weight: Weight) -> bool:
 
 
 def _grouped(layers: list[Layer]) -> list[Group]:
-    members: dict[object, list[Layer]] = {}
+    """Join the layers that share a weight, and the products that share an input within one graph."""
+    sharers: dict[object, list[Layer]] = defaultdict(list)
     for layer in layers:
-        keys = [layer.weight, *([layer.input] if layer.kind == "product" else [])]
-        known = {id(members[key]): members[key] for key in keys if key in members}
-        merged = [*(each for group in known.values() for each in group), layer]
-        for each in merged:
-            members[each.weight] = merged
-            members |= {each.input: merged} if each.kind == "product" else {}
-    place = {layer: index for index, layer in enumerate(layers)}
-    groups = {id(members[layer.weight]): members[layer.weight] for layer in layers}
-    return [Group(sorted(group, key=place.__getitem__)) for group in groups.values()]
+        for key in _shared_parts(layer):
+            sharers[key].append(layer)
+    members: dict[Layer, list[Layer]] = defaultdict(list)
+    leaders: dict[Layer, Layer] = {}
+    for layer in layers:
+        pending = [] if layer in leaders else [layer]
+        while pending:
+            leaders[reached := pending.pop()] = layer
+            pending += (each for key in _shared_parts(reached) for each in sharers.pop(key, ()))
+        members[leaders[layer]].append(layer)
+    return list(map(Group, members.values()))
+
+
+def _shared_parts(layer: Layer) -> list[object]:
+    return [layer.weight, (layer.node.graph, layer.input)] if layer.kind == "product" else [layer.weight]

@@ -18,7 +18,8 @@ from fnopt.passes.tune.values import describe_values
 
 _MOST_SAMPLES = 16
 _LEAST_PADDING = 0.05
-_LONGEST_TEST = 24
+_SHORTEST_TEST, _LONGEST_TEST = 3, 24
+"""In shorter rows than this, the kinds of padding cannot be told apart."""
 _ALWAYS_KEPT = ((), (0,), (-1,))
 _RTOL = 1e-3
 
@@ -36,12 +37,14 @@ class Packed:
 def skip_padding(model: ir.Model, context: fnopt.PassContext) -> Packed | None:
     """Return a model that skips the padding, if the samples have some and the other results stay the same."""
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
-    if not all(value.shape is not None and len(value.shape) == 2 for value in inputs):
+    if not all(isinstance(value.type, ir.TensorType) and len(value.shape or ()) == 2 for value in inputs):
         return None
     samples = [context.samples[index] for index in range(min(len(context.samples), _MOST_SAMPLES))]
     if any(len({np.shape(feed[value.name or ""]) for value in inputs}) > 1 for feed in samples):
         return None
-    for value in inputs:
+    # An empty sample says nothing about padding.
+    samples = [feed for feed in samples if all(np.size(feed[value.name or ""]) for value in inputs)]
+    for value in inputs if samples else ():
         flags = np.concatenate([np.ravel(feed[value.name or ""]) for feed in samples])
         if flags.dtype.kind in "biuf" and np.isin(flags, (0, 1)).all() and _LEAST_PADDING < 1 - flags.mean() < 1:
             with contextlib.suppress(fnopt.RunError, fnopt.InputError, fnopt.CompileError):
@@ -54,42 +57,71 @@ def skip_padding(model: ir.Model, context: fnopt.PassContext) -> Packed | None:
 def _packed(
     model: ir.Model, mask: ir.Value, samples: Sequence[Feed], context: fnopt.PassContext
 ) -> tuple[ir.Model, bool] | None:
-    feeds = list(_test_feeds(model, mask, samples))
-    by_token = _by_token(model, feeds[0], np.shape(feeds[0][mask.name or ""]))
+    if not (feeds := list(_test_feeds(model, mask, samples))):
+        return None
+    by_token = _by_token(model, feeds[0], np.shape(feeds[0][mask.name or ""]), context)
     if not (nodes := set(row_wise_nodes(model, by_token, context.control_rets))):
         return None
     context.progress("Looking for padding", 0, 0)
-    expected = list(map(Runner(model).run, feeds))
+    feeds.append(_real_feed(model, mask, samples))
+    expected = list(map(Runner(model, context).run, feeds))
     for always_kept in _ALWAYS_KEPT:
         packed = pack_tokens(model, nodes, by_token, Mask(mask, always_kept), context.control_rets)
-        pairs = [
-            (np.asarray(feed[mask.name or ""], bool), wanted[name], actual[name])
-            for feed, wanted, actual in zip(feeds, expected, map(Runner(packed).run, feeds), strict=True)
-            for name in wanted
-        ]
-        if all(_agree(*_at_real_positions(*pair)) for pair in pairs):
-            return packed, all(_agree(wanted, actual) for _, wanted, actual in pairs)
+        runner, is_exact = Runner(packed, context), True
+        for feed, wanted in zip(feeds, expected, strict=True):
+            actual, flags = runner.run(feed), np.asarray(feed[mask.name or ""], bool)
+            if not all(_agree(*_at_real_positions(flags, wanted[name], actual[name])) for name in wanted):
+                break
+            is_exact = is_exact and all(_agree(wanted[name], actual[name]) for name in wanted)
+        else:
+            return (packed, is_exact) if is_exact or _is_padding_for_the_budget(feed, wanted, actual, context) else None
     return None
+
+
+def _is_padding_for_the_budget(feed: Feed, expected: Feed, actual: Feed, context: fnopt.PassContext) -> bool:
+    """Return False if the budget is to ignore padding, and still counts the results that have changed."""
+    budget = context.quality
+    assert budget is not None
+    scores = budget.scores(feed, expected, actual) if budget.ignore_padding else {}
+    return all(each.mean() >= budget.floors[name] for name, each in scores.items() if each.size)
 
 
 def _test_feeds(model: ir.Model, mask: ir.Value, samples: Sequence[Feed]) -> Iterator[Feed]:
     """Yield short inputs whose rows have right padding, left padding, holes, only padding, and no padding."""
     assert mask.shape is not None
-    name, feed = mask.name or "", max(samples, key=lambda each: np.shape(each[mask.name or ""])[1])
-    batch, length = (dim if isinstance(dim, int) and dim > 0 else None for dim in mask.shape)
-    length = length or min(np.shape(feed[name])[1], _LONGEST_TEST) - 1
+    name = mask.name or ""
+    feed = max(samples, key=lambda each: each[name].shape[1])
+    batch, length = map(_fixed_size, mask.shape)
+    length = length or min(feed[name].shape[1], _LONGEST_TEST) - 1
+    if length < _SHORTEST_TEST:
+        return
     places = np.arange(length)
     rows = [places <= length // 2, places >= length // 3, places % 3 != 1, places < 0, places >= 0]
-    longest = np.asarray(feed[name]).sum(axis=1).argmax()
+    longest = feed[name].sum(axis=1).argmax()
     for start in range(0, len(rows), batch or len(rows)):
         flags = np.array([rows[(start + row) % len(rows)] for row in range(batch or len(rows))])
-        tiled = {
-            key: np.tile(value[longest, :length], (len(flags), 1)) for key, value in feed.items() if np.ndim(value) == 2
-        }
-        yield {**feed, **tiled, name: flags.astype(np.asarray(feed[name]).dtype)}
+        yield {**_part_of(model, feed, [longest] * len(flags), length), name: flags.astype(feed[name].dtype)}
 
 
-def _by_token(model: ir.Model, feed: Feed, shape: tuple[int, ...]) -> dict[ir.Value, int]:
+def _real_feed(model: ir.Model, mask: ir.Value, samples: Sequence[Feed]) -> Feed:
+    """Return the shortest and the longest row of the sample with the most padding, at their full length."""
+    assert mask.shape is not None
+    name = mask.name or ""
+    feed = max(samples, key=lambda each: np.count_nonzero(each[name] == 0))
+    lengths = feed[name].sum(axis=1)
+    return feed if _fixed_size(mask.shape[0]) else _part_of(model, feed, [lengths.argmin(), lengths.argmax()], None)
+
+
+def _part_of(model: ir.Model, feed: Feed, rows: list[int], length: int | None) -> Feed:
+    names = (value.name or "" for value in model.graph.inputs if not value.is_initializer())
+    return {**feed, **{name: feed[name][rows, :length] for name in names}}
+
+
+def _fixed_size(dim: object) -> int | None:
+    return dim if isinstance(dim, int) and dim > 0 else None
+
+
+def _by_token(model: ir.Model, feed: Feed, shape: tuple[int, ...], context: fnopt.PassContext) -> dict[ir.Value, int]:
     """Return the float tensors that have the mask's two sizes and one more, each with that last size."""
     facts = describe_values(model)
     values = [
@@ -103,16 +135,20 @@ def _by_token(model: ir.Model, feed: Feed, shape: tuple[int, ...]) -> dict[ir.Va
     for value in values:
         editor.model.graph.outputs.append(measured := editor.add("Shape", editor.value(value)))
         measured.dtype = ir.DataType.INT64
-    shapes = list(Runner(editor.model).run(feed).values())[len(model.graph.outputs) :]
-    return {value: int(dims[2]) for value, dims in zip(values, shapes, strict=True) if tuple(dims[:2]) == shape}
+    shapes = list(Runner(editor.model, context).run(feed).values())[len(model.graph.outputs) :]
+    return {value: int(dims[2]) for value, dims in zip(values, shapes, strict=True) if tuple(dims[:-1]) == shape}
 
 
 def _at_real_positions(mask: np.ndarray, expected: Any, actual: Any) -> tuple[Any, Any]:
-    has_positions = np.shape(expected)[:2] == mask.shape and np.shape(actual) == np.shape(expected)
+    has_positions = (
+        isinstance(expected, np.ndarray) and expected.shape[:2] == mask.shape and np.shape(actual) == expected.shape
+    )
     return (expected[mask], actual[mask]) if has_positions else (expected, actual)
 
 
 def _agree(expected: Any, actual: Any) -> bool:
+    if isinstance(expected, list):
+        return len(expected) == len(actual) and all(map(_agree, expected, actual))
     if not isinstance(expected, np.ndarray) or expected.dtype.kind != "f" or expected.shape != np.shape(actual):
         return bool(np.array_equal(expected, actual))
     scale = np.median(np.abs(expected[np.isfinite(expected)])) if np.isfinite(expected).any() else 0

@@ -24,6 +24,8 @@ def expected_error(plan: Plan) -> float:
 
 
 class Planner:
+    """Makes plans from the forms that are allowed."""
+
     def __init__(self, choices: Sequence[Choice], is_allowed: Callable[[Form], bool]) -> None:
         self._forms = {choice: list(filter(is_allowed, choice.forms)) for choice in choices}
         self._seconds = sum(choice.forms[0].seconds for choice in choices) or 1
@@ -71,6 +73,8 @@ def write_plan(
         if node in layers:
             layer, form = layers[node]
             if (output := form.write_layer(editor, layer, editor.value(layer.input))) is not None:
+                if layer.addend is not None:
+                    output = editor.add("Add", output, editor.value(layer.addend))
                 editor.replace(layer.output, output)
         elif node in links:
             write_link(editor, node, links[node], grids[links[node]])

@@ -19,7 +19,10 @@ TAP = "ai.fnopt.tune.Tap"
 
 
 class Tap(fnopt.HostKernel):
-    """A host kernel works inside If and Loop bodies too, and sees each tensor only while it is needed."""
+    """Passes its first input on, after showing all its inputs to a function, which may change the first.
+
+    Unlike an extra output, it works inside If and Loop bodies, and does not keep every tensor until the run ends.
+    """
 
     domain, _, op_type = TAP.rpartition(".")
 
@@ -32,14 +35,14 @@ class Tap(fnopt.HostKernel):
 
 
 class Probe:
-    def __init__(self, model: ir.Model, values: Iterable[ir.Value]) -> None:
+    def __init__(self, model: ir.Model, values: Iterable[ir.Value], context: fnopt.PassContext) -> None:
         tapped, editor = list(dict.fromkeys(values)), Editor(model)
         for place, value in enumerate(tapped):
             editor.move_after(copy := editor.value(value))
             editor.replace(value, editor.add(TAP, copy, place=place))
         # The kernel must not refer to the probe, or the sessions would outlive it until the next garbage collection.
         self._listeners = listeners = list[Listener]()
-        self._runner = Runner(editor.model, [Tap(lambda place, array: listeners[0](tapped[place], array))])
+        self._runner = Runner(editor.model, context, Tap(lambda place, array: listeners[0](tapped[place], array)))
 
     @property
     def latest_seconds(self) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -17,12 +17,16 @@ LEAST_SPEED_UP = 1.03
 _TURNS, _TURN_SECONDS = 2, 0.3
 """A turn must outlast the other session's threads, which spin for a while after their last run."""
 _MOST_RUNS = 200
+_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
 class Runner:
-    def __init__(self, model: ir.Model, host_kernels: Iterable[fnopt.HostKernel] = ()) -> None:
+    """Runs a model as it is, with the user's host kernels and those given."""
+
+    def __init__(self, model: ir.Model, context: fnopt.PassContext, *host_kernels: fnopt.HostKernel) -> None:
         self._names = [value.name or "" for value in model.graph.outputs]
-        self._executable = fnopt.compile(model, passes=(), verify=False, cache=False, host_kernels=host_kernels)
+        kernels = [*context.trusted_kernels.values(), *host_kernels]
+        self._executable = fnopt.compile(_seeded(model), passes=(), verify=False, cache=False, host_kernels=kernels)
         self.latest_seconds = 0.0
 
     def run(self, feed: Feed) -> dict[str, Any]:
@@ -32,9 +36,20 @@ class Runner:
         return dict(zip(self._names, outputs, strict=True))
 
 
-def speed_up(before: ir.Model, after: ir.Model, feed: Feed) -> float:
+def _seeded(model: ir.Model) -> ir.Model:
+    """Give each random node a seed, so that two models draw the same numbers on the same series of inputs."""
+    if not any(node.op_type in _RANDOM for node in model.graph.all_nodes()):
+        return model
+    model = model.clone()
+    for number, node in enumerate(node for node in model.graph.all_nodes() if node.op_type in _RANDOM):
+        if not node.domain:
+            node.attributes["seed"] = ir.AttrFloat32("seed", number + 1.0)
+    return model
+
+
+def speed_up(before: ir.Model, after: ir.Model, feed: Feed, context: fnopt.PassContext) -> float:
     """Time two models by turns, so that a change in the machine's load affects both."""
-    runners = Runner(before), Runner(after)
+    runners = Runner(before, context), Runner(after, context)
     turns = [[best_seconds(runner, feed, _TURN_SECONDS) for runner in runners] for _ in range(_TURNS)]
     slow, fast = map(min, zip(*turns, strict=True))
     return float(slow / fast)

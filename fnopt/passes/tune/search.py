@@ -35,6 +35,8 @@ _TRIALS_TO_IMPROVE, _MOST_TRIALS = 4, 7
 
 
 class Search:
+    """Calibrates the model and times its layers when it is made. `run` then tries plans."""
+
     def __init__(
         self,
         model: ir.Model,
@@ -55,7 +57,7 @@ class Search:
         self._grids = {value: calibration.grid(value, may_clip=value in inner) for value in ranged}
         calibration.release_probe()
         self._halved = [value for value in others if fits_float16(array_of(value))]
-        chooser, self.choices = Chooser(model, calibration, self._grids, options), list[Choice]()
+        chooser, self.choices = Chooser(model, calibration, self._grids, options, context), list[Choice]()
         for done, group in enumerate(groups):
             context.progress("Rounding weights", done, len(groups))
             self.choices += filter(None, [chooser.choice_for(group)])
@@ -72,7 +74,9 @@ class Search:
             assert budget is not None
             for planner in (Planner(self.choices, is_allowed) for is_allowed in _ALLOWED_FORMS):
                 refused = math.inf
-                while limits and (plan := self._boldest_within(planner, min(limits[0], refused))) is not None:
+                while limits and (plan := self._plan_within(planner, min(limits[0], refused))) is not None:
+                    if not self._halved and all(form is choice.forms[0] for choice, form in plan.items()):
+                        return None
                     model = self._write(plan)
                     if any(form.computes_in_integers for form in plan.values()) and not self._is_faster(model):
                         break
@@ -81,11 +85,22 @@ class Search:
                         return plan, model
                     refused = self._usage(plan) * _LIMITS[1]
                     limits.pop(0)
+                    if not refused:  # The samples show no loss, so no lower limit would rule this plan out.
+                        self._trials[tuple(plan.values())] = None
         return None
+
+    def _plan_within(self, planner: Planner, limit: float) -> Plan | None:
+        plan = self._boldest_within(planner, limit)
+        if plan is None and self._halved:  # Every plan has stored these as float16, which may be what loses too much.
+            self._halved, self._trials = [], {}
+            return self._boldest_within(planner, limit)
+        return plan
 
     def _boldest_within(self, planner: Planner, limit: float) -> Plan | None:
         if self._usage(boldest := planner.cheapest()) <= limit:
             return boldest
+        if not self.choices:
+            return None
         self._measure_sensitivities(boldest)
         ladder = planner.ladder()
         errors = np.array([expected_error(plan) for plan in ladder])
@@ -110,12 +125,12 @@ class Search:
         return math.inf if trial is None else trial.worst
 
     def _trial(self, plan: Plan) -> Trial | None:
-        """Return None if the candidate fails on a sample, as it may where a size depends on the data."""
+        """Return None if the candidate does not run, as may happen where a size depends on the data."""
         if (key := tuple(plan.values())) not in self._trials:
             title = f"Trying candidate {len(self._trials) + 1}"
             try:
                 self._trials[key] = try_model(self._write(plan), self._calibration, self._context, title)
-            except fnopt.RunError:
+            except (fnopt.RunError, fnopt.CompileError):
                 self._trials[key] = None
         return self._trials[key]
 
@@ -137,7 +152,7 @@ class Search:
         self._calibration.release_probe()
         sizes = self._calibration.sizes
         typical = self._calibration.sample(sizes.index(sorted(sizes)[len(sizes) // 2]))
-        return speed_up(self._model, model, typical) >= LEAST_SPEED_UP
+        return speed_up(self._model, model, typical, self._context) >= LEAST_SPEED_UP
 
 
 def plan_details(plan: Plan) -> Iterator[dict[str, str | float]]:
@@ -145,8 +160,9 @@ def plan_details(plan: Plan) -> Iterator[dict[str, str | float]]:
     total = expected_error(plan)
     for choice, form in plan.items():
         exact, layers = choice.forms[0], choice.group.layers
+        width = sum(layer.weight.width for layer in layers)
         for layer in layers:
-            share = layer.weight.width / sum(each.weight.width for each in layers)
+            share = layer.weight.width / width
             row: dict[str, str | float] = {"layer": layer.label, "operator": layer.node.op_type, "form": form.name}
             row["rms error"] = float(f"{math.sqrt(form.error):.2g}")
             row |= {"% of the loss": round(100 * share * choice.sensitivity * form.error / total, 1)} if total else {}

@@ -62,9 +62,10 @@ def _small_feeds(calibration: Calibration) -> Iterator[Feed]:
     """Yield the smallest samples first, each cut to the first row of its batch if the model takes that."""
     for index in itertools.cycle(np.argsort(calibration.sizes, kind="stable")):
         feed = calibration.sample(int(index))
-        batches = {len(value) for value in feed.values() if np.ndim(value) > 1}
+        arrays = {name: value for name, value in feed.items() if isinstance(value, np.ndarray)}
+        batches = {len(array) for array in arrays.values() if array.ndim > 1}
         if len(batches) == 1 and (batch := batches.pop()) > 1:
-            row = {name: value[:1] if np.shape(value)[:1] == (batch,) else value for name, value in feed.items()}
+            row = {**feed, **{name: array[:1] for name, array in arrays.items() if array.shape[:1] == (batch,)}}
             with contextlib.suppress(fnopt.Error):
                 calibration.probe.run(row)
                 feed = row

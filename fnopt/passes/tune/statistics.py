@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ class Spill:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+        self.close = weakref.finalize(self, self._file.close)
         self._offsets: dict[Hashable, list[int]] = defaultdict(list)
 
     def append(self, key: Hashable, item: object) -> None:
@@ -34,9 +36,6 @@ class Spill:
         for offset in self._offsets[key]:
             self._file.seek(offset)
             yield pickle.load(self._file)
-
-    def close(self) -> None:
-        self._file.close()
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,8 @@ class Grid:
 
 
 class Histogram:
+    """Counts a tensor's values over many runs, to choose a grid for it."""
+
     def __init__(self) -> None:
         self._counts = np.zeros(len(_BINS), np.int64)
         self._lowest = self._highest = 0.0

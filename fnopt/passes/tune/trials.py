@@ -39,7 +39,7 @@ def try_model(model: ir.Model, calibration: Calibration, context: fnopt.PassCont
     budget, count = context.quality, len(calibration.sizes)
     assert budget is not None
     losses, errors = defaultdict[str, list[np.ndarray]](list), defaultdict[str, list[float]](list)
-    runner = Runner(model)
+    runner = Runner(model, context)
     for index in range(count):
         context.progress(title, index, count)
         feed, expected = calibration.sample(index), calibration.expected(index)

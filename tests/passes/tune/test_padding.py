@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from fnopt.passes.tune import tuning
-from tests.passes.tune.support import RNG, prefer, tune, weights
+from fnopt.verify.budget.budget import Budget
+from tests.passes.tune.support import RNG, cosine, prefer, tune, weights
 from tests.support import operators, parse, run
 
 ENCODER = """(int64[B,S] ids, int64[B,S] flags) => (float[] y) {
@@ -14,10 +15,13 @@ POOLING = "u = Unsqueeze(f, last)  z = Mul(a, u)  y = ReduceSum(z, middle)"
 MASKS = np.array([[1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1], [1, 0, 1, 0, 0, 1], [0] * 6, [1] * 6])
 
 
-def encoder(ending):
+def encoder(ending, *edits):
     matrices = {name: weights(64, 64) for name in ("wq", "wk", "wo", "up")}
     constants = {"one": np.float32(1), "least": np.float32(-3e38), "middle": [1], "last": [2], "zero": 0}
-    return parse(ENCODER.replace("@", ending), table=weights(50, 64) * 7, gain=(64,), **matrices, **constants)
+    text = ENCODER.replace("@", ending)
+    for old, new in edits:
+        text = text.replace(old, new)
+    return parse(text, table=weights(50, 64) * 7, gain=(64,), **matrices, **constants)
 
 
 def samples():
@@ -27,7 +31,7 @@ def samples():
 
 @pytest.fixture(autouse=True)
 def less_work_is_faster(monkeypatch):
-    monkeypatch.setattr(tuning, "speed_up", lambda before, after, feed: 2)
+    monkeypatch.setattr(tuning, "speed_up", lambda *arguments: 2)
 
 
 def results(model, result, mask=MASKS):
@@ -66,4 +70,68 @@ def test_packed_layers_are_quantized_too(monkeypatch):
     prefer(monkeypatch, "int8")
     result = tune(model := encoder(POOLING), samples())
     assert {"GatherND", "MatMulIntegerToFloat"} <= set(operators(result.to_proto().graph))
-    np.testing.assert_allclose(*results(model, result), atol=0.25)
+    assert cosine(*results(model, result)) > 0.995
+
+
+def packed_only(model, feeds, **keywords):
+    return tune(model, feeds, options={"precision": "float32"}, verify=False, **keywords)
+
+
+def is_packed(result):
+    return "GatherND" in operators(result.to_proto().graph)
+
+
+def test_a_mask_that_is_one_at_the_padding_is_left_alone():
+    model = encoder("y = Identity(a)", ("off = Sub(one, f)", "off = Mul(one, f)"))
+    assert not is_packed(packed_only(model, [f | {"flags": 1 - f["flags"]} for f in samples()], ignore_padding=True))
+
+
+def test_segment_ids_are_not_taken_for_the_mask():
+    inputs = "int64[B,S] ids,", "int64[B,S] ids, int64[B,S] kinds,"
+    model = encoder(POOLING, inputs, ("e = Gather(table, ids)", "both = Add(ids, kinds)  e = Gather(table, both)"))
+    feeds = [feed | {"ids": feed["ids"] - 1, "kinds": feed["flags"] * (np.arange(20) > 2)} for feed in samples()]
+    result = packed_only(model, feeds)
+    assert is_packed(result)
+    np.testing.assert_allclose(run(result.to_proto(), feeds[0]), run(model, feeds[0]), atol=1e-4)
+
+
+def test_a_causal_model_of_a_fixed_shape_is_packed():
+    causal = "m = Add(s, bias)", "flat = Sub(s, s)  all = Add(flat, least)  future = Trilu(all, middle_one)"
+    model = encoder(POOLING, ("[B,S]", "[4,20]"), (causal[0], f"{causal[1]}  b = Min(future, bias)  m = Add(s, b)"))
+    model.graph.initializer.extend(parse("() => () {}", middle_one=1).graph.initializer)
+    result = packed_only(model, feeds := samples())
+    assert is_packed(result)
+    np.testing.assert_allclose(run(result.to_proto(), feeds[0]), run(model, feeds[0]), atol=1e-4)
+
+
+def test_padding_that_matters_only_in_long_rows_is_not_skipped():
+    model = encoder("far = Slice(a, start, end, middle)  y = ReduceSum(far, middle)")
+    model.graph.initializer.extend(parse("() => () {}", start=[30], end=[99]).graph.initializer)
+    feeds = [{name: value.repeat(2, axis=1) for name, value in feed.items()} for feed in samples()]
+    assert not is_packed(packed_only(model, feeds))
+
+
+def test_positions_that_the_budget_counts_are_not_skipped(monkeypatch):
+    """It takes an input for a mask by its name or by padding at one end, and these flags have neither."""
+    prefer(monkeypatch, "int8")
+    feeds = [feed | {"flags": feed["flags"] * (np.arange(20) != 2)} for feed in samples()]
+    result = tune(encoder("y = Identity(a)"), feeds, ignore_padding=True, verify=False)
+    assert not is_packed(result)
+    assert "MatMulIntegerToFloat" in operators(result.to_proto().graph)
+
+
+def test_packing_that_the_inputs_kept_back_refuse_is_undone(monkeypatch):
+    monkeypatch.setattr(Budget, "accepts", lambda self, model: False)
+    result = packed_only(encoder(POOLING), samples())
+    assert not is_packed(result)
+    assert not any("padding" in note for note in result.report.notes)
+
+
+def test_a_column_of_flags_is_no_mask():
+    feeds = [{name: value[:, 7:8] for name, value in feed.items()} for feed in samples()]
+    assert not is_packed(packed_only(encoder("y = ReduceMean(a, middle)"), feeds))
+
+
+def test_an_empty_sample_does_not_stop_the_packing():
+    empty = {"ids": np.zeros((0, 30), np.int64), "flags": np.zeros((0, 30), np.int64)}
+    assert is_packed(packed_only(encoder(POOLING), [empty, *samples()]))

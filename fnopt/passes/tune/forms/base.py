@@ -13,11 +13,13 @@ from fnopt.passes.tune.editor import FLOAT, Editor, array_of, attributes_of
 from fnopt.passes.tune.layers import Group, Layer
 
 _SAMPLED_COLUMNS = 192
+_LARGEST = 1e15
+"""Rounding sums the squares of inputs and weights in float32, which larger numbers could overflow."""
 _HALF = np.finfo(np.float16)
 
 
 class Evidence:
-    """A group's weights and the rows that met them. It is large, so only one group's exists at a time."""
+    """A group's weights, and rows of its inputs on the samples. It is large, so only one exists at a time."""
 
     def __init__(self, group: Group, calibration: Calibration) -> None:
         self.weights = group.matrix()
@@ -27,9 +29,9 @@ class Evidence:
         self.fitting, self.testing = (calibration.rows(group, fitted_to=flag) for flag in (True, False))
         self.inputs = np.concatenate([rows.values for rows in self.fitting]) if self.fitting else None
         self.unseen_inputs = np.concatenate([rows.values for rows in self.testing]) if self.testing else None
-        self.is_finite = bool(np.isfinite(self.weights).all()) and all(
-            np.isfinite(rows.highest - rows.lowest).all() for rows in (*self.fitting, *self.testing)
-        )
+        extremes = (end for rows in (*self.fitting, *self.testing) for end in (rows.lowest, rows.highest))
+        self.is_in_range = all(each.min() > -_LARGEST and each.max() < _LARGEST for each in (self.weights, *extremes))
+        """False if there is a NaN, an infinity or a huge number."""
 
     @functools.cached_property
     def powers(self) -> np.ndarray:
@@ -40,7 +42,7 @@ class Evidence:
 
 
 class Form:
-    """By itself, this is the exact form, which changes nothing."""
+    """One way to store and compute a group's layers. This base class is the exact form, which changes nothing."""
 
     name = "float32"
     computes_in_integers = False

@@ -46,15 +46,18 @@ class IntegerWeights:
         gaps = evidence.some_weights * balance.scale[:, None] - rounded.values(evidence.some_columns)
         self.error = typical(np.square((balance.applied(evidence.unseen_inputs) - mean) @ gaps).mean(axis=1))
         self._group, self._factors, self._precision = group, 1 / balance.scale, precision
+        self._codes: dict[Weight, Codes] = {}
 
     def bias(self, layer: Layer) -> np.ndarray:
         correction = self._correction[self._group.columns(layer.weight)]
         return correction if layer.bias is None else np.asarray(layer.bias + correction)
 
-    @functools.cache  # noqa: B019 (the weights live only as long as the pass runs)
     def codes(self, weight: Weight) -> Codes:
-        is_signed = self._precision.block is None
-        return Codes.of(self.rounded, self._group.columns(weight), self._factors, 8, signed=is_signed)
+        """Return the same arrays on each call, so that the file has them once."""
+        if weight not in self._codes:
+            columns, is_signed = self._group.columns(weight), self._precision.block is None
+            self._codes[weight] = Codes.of(self.rounded, columns, self._factors, 8, signed=is_signed)
+        return self._codes[weight]
 
 
 def typical(errors: np.ndarray) -> float:
@@ -68,6 +71,7 @@ class _Product(Form):
     def __init__(self, group: Group, balance: Balance, weights: Callable[[], IntegerWeights]) -> None:
         super().__init__(group)
         self._balance, self._weights, self._norm = balance, weights, producing_norm(group)
+        self._tables = {layer.weight for layer in group.layers if layer.kind == "table"}
         self.nbytes = group.width * (group.depth + 8) + 8 * group.depth
 
     def write_layer(self, editor: Editor, layer: Layer, data: ir.Value) -> ir.Value:
@@ -95,7 +99,7 @@ class _Product(Form):
             columns = self.group.columns(layer.weight)
             editor.shared[key] = weights.rounded.integers[:, columns], weights.rounded.scales[0, columns]
         matrix, scales = editor.shared[key]
-        if any(each.kind == "table" and each.weight is layer.weight for each in self.group.layers):
+        if layer.weight in self._tables:
             matrix = editor.add("Transpose", weights.codes(layer.weight).codes)  # The file then has it only once.
         operands = data[0], matrix, data[1], scales, data[2], None, bias
         return editor.add("com.microsoft.MatMulIntegerToFloat", *operands)

@@ -37,15 +37,19 @@ def links_before(values: Collection[ir.Value]) -> dict[ir.Node, ir.Value]:
 
 
 def _integer_operands(node: ir.Node) -> Sequence[ir.Value]:
+    """Return the inputs that an integer version of the node takes as integers, or none if it has no such version."""
     if node.domain or len(node.outputs) > 1:
         return ()
     if node.op_type in _REGRIDDING:
         return () if any(map(is_constant, node.inputs)) else list(filter(None, node.inputs))
+    attributes = attributes_of(node)
+    # A crop may reach beyond its input, where it writes a number that is not on the grid.
+    crops = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     only_chooses = node.op_type == "MaxPool" or (
-        node.op_type == "Resize" and attributes_of(node).get("mode", "nearest") == "nearest"
+        node.op_type == "Resize" and attributes.get("mode", "nearest") == "nearest" and not crops
     )
-    is_plain = after_bounds(node.outputs[0]) is node.outputs[0] and "extrapolation_value" not in node.attributes
-    return list(filter(None, node.inputs[:1])) if only_chooses and is_plain else ()
+    is_plain = only_chooses and after_bounds(node.outputs[0]) is node.outputs[0]
+    return list(filter(None, node.inputs[:1])) if is_plain else ()
 
 
 def write_link(editor: Editor, node: ir.Node, output: ir.Value, grid: Grid | None) -> None:
@@ -81,7 +85,9 @@ class IntegerConvolution(Form):
         self._grids = {value: grid for value in own if (grid := grids[value])}
         ones, (weight,), first = np.ones(group.depth, np.float32), group.weights, group.layers[0]
         # Depthwise kernels widen their operands and never clamp. An odd count of channels pairs them differently.
-        is_depthwise = weight.shape[1] == 1 and attributes_of(first.node).get("group") == weight.width > 1
+        is_depthwise = weight.shape[1] == 1 and all(
+            attributes_of(layer.node).get("group") == weight.width > 1 for layer in group.layers
+        )
         if is_depthwise or not is_portable:
             precision = Precision(8)
         else:
