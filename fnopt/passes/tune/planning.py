@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ Plan = Mapping[Choice, Form]
 
 _WORTH_OF_BYTES = 0.15
 """When the goal is speed, all the weights' bytes are worth this share of all the layers' time."""
+_HUGE_SHARE = 0.15
 _PRICES = np.geomspace(1e-3, 1e9, 500)
 
 
@@ -31,16 +33,14 @@ class Planner:
         self._seconds = sum(choice.forms[0].seconds for choice in choices) or 1
         self._bytes = sum(choice.forms[0].nbytes for choice in choices) / _WORTH_OF_BYTES
 
-    def cheapest(self, price: float = 0) -> Plan:
+    def cheapest(self, price: float = 0, held_in_integers: Choice | None = None) -> Plan:
         """Return the plan of the least cost, where a unit of expected error costs `price`."""
         plan: dict[Choice, Form] = {}
         # The best ways through the convolutions so far, by whether the last is in integers. Changing takes time.
         paths: dict[bool, tuple[float, list[tuple[Choice, Form]]]] = {False: (0, [])}
         for choice, forms in self._forms.items():
-            costs = {
-                form: form.seconds / self._seconds + form.nbytes / self._bytes + price * choice.sensitivity * form.error
-                for form in forms
-            }
+            allowed = (form for form in forms if form.computes_in_integers or choice is not held_in_integers)
+            costs = {form: self._cost(form) + price * choice.sensitivity * form.error for form in allowed}
             plan[choice] = min(costs, key=costs.__getitem__)
             if choice.group.kind in ("convolution", "window"):
                 before, paths = paths, {}
@@ -53,8 +53,23 @@ class Planner:
 
     def ladder(self) -> list[Plan]:
         """Return the best plan for each amount of error, from the boldest to the most careful."""
-        plans = {tuple(plan.values()): plan for plan in map(self.cheapest, (0, *_PRICES))}
-        return sorted(plans.values(), key=expected_error, reverse=True)
+        # Prices alone would skip the plans that keep one huge layer in integers, and spare all the others instead.
+        huge = [
+            choice
+            for choice, forms in self._forms.items()
+            if forms[0].seconds > _HUGE_SHARE * self._seconds and any(form.computes_in_integers for form in forms)
+        ]
+        found = (self.cheapest(price, held) for held in (None, *huge) for price in (0, *_PRICES))
+        plans = sorted({tuple(plan.values()): plan for plan in found}.values(), key=expected_error)
+        ladder, least = list[Plan](), math.inf
+        for plan in plans:
+            if (cost := sum(map(self._cost, plan.values()))) < least or not huge:
+                ladder.append(plan)
+                least = cost
+        return ladder[::-1]
+
+    def _cost(self, form: Form) -> float:
+        return form.seconds / self._seconds + form.nbytes / self._bytes
 
 
 def write_plan(

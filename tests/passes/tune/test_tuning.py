@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -14,6 +15,8 @@ import pytest
 
 import fnopt
 from fnopt.passes.tune import choices, search
+from fnopt.passes.tune.forms.base import Form
+from fnopt.passes.tune.planning import Planner, expected_error
 from fnopt.passes.tune.rounding import Precision, round_weights
 from fnopt.verify.budget.budget import Budget
 from tests.passes.tune.support import RNG, forms, normal_feeds, perceptron, prefer, residual_block, tune, weights
@@ -32,6 +35,19 @@ def test_only_the_sensitive_layer_stays_in_floats(monkeypatch):
     by_layer = {row["layer"]: row["form"] for row in result.report.details}
     assert by_layer["calm"] == "int8"
     assert by_layer["touchy"] in ("float16 storage", "float32")
+
+
+def test_there_is_a_plan_that_spends_nearly_all_the_error_on_one_huge_layer():
+    def choice(seconds, error):
+        group = SimpleNamespace(kind="product", depth=1, width=1)
+        exact, integer = Form(group), Form(group)
+        exact.seconds, integer.seconds, integer.error, integer.computes_in_integers = seconds, seconds / 2, error, True
+        return choices.Choice(group, [exact, integer], None, sensitivity=1)
+
+    head, *others = choice(50, 0.6), *(choice(5, error) for error in np.linspace(0.02, 0.05, 10))
+    ladder = Planner([head, *others], lambda form: True).ladder()
+    best = next(plan for plan in ladder if expected_error(plan) < 0.7)
+    assert best[head].computes_in_integers
 
 
 def test_a_floor_that_nothing_lossy_keeps_ends_in_the_exact_model():
