@@ -146,9 +146,13 @@ class Chooser:
         """How long reading weights from memory takes, or 0 if the model is small enough to stay in the cache."""
         if sum(tensor.nbytes for tensor in self._model.graph.initializers.tensors()) < _CACHED_BYTES:
             return 0
-        editor, data = self._empty_model(shape := (1, 4096))
-        matrix = np.ones((shape[1], _CACHED_BYTES // 4 // shape[1]), np.float32)
-        return self._time_model(editor, [editor.add("MatMul", data, matrix)], shape) / matrix.nbytes
+        matrix, times = np.ones((4096, _CACHED_BYTES // 4 // 4096), np.float32), []
+        for _ in range(8):  # NumPy does this, since a session would make two more copies of the matrix.
+            start = time.perf_counter()
+            np.dot(matrix, matrix[0])
+            times.append(time.perf_counter() - start)
+        time.sleep(_SETTLING_SECONDS)
+        return min(times) / matrix.nbytes
 
     @functools.cached_property
     def _crossing_rate(self) -> float:

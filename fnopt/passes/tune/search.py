@@ -28,7 +28,7 @@ _ALLOWED_FORMS: tuple[Callable[[Form], bool], ...] = (
     lambda form: not form.computes_in_integers,
 )
 """If a whole model turns out no faster than its layers promised, the search starts again with fewer forms."""
-_LIMITS = (1, 0.5, 0.15)
+_LIMITS = (1, 0.7, 0.2)
 """The share of the budget to stay within, at first and after each refusal by the job."""
 _AIM, _NEAR_ENOUGH = 0.9, 0.8
 _TRIALS_TO_IMPROVE, _MOST_TRIALS = 4, 7
