@@ -10,7 +10,7 @@ import numpy as np
 
 from fnopt.graph.operators import VIEWS
 from fnopt.model.weights import Array
-from fnopt.runtime.ort.optimizer import SIGMOID_OFFSET
+from fnopt.runtime.ort.optimizer import LOSE_SMALL_RESULTS, SIGMOID_OFFSET
 from fnopt.verify.tolerance import is_inexact
 
 EXACT_OPS = {
@@ -56,13 +56,13 @@ class Noise:
             change = (
                 pattern
                 * (float(limits.eps) * self._last_places)
-                * (block + SIGMOID_OFFSET if op == "Sigmoid" else block)
+                * (block + SIGMOID_OFFSET if op in LOSE_SMALL_RESULTS else block)
             )
         else:
             steps = np.abs(block).astype(np.float32) * float(limits.eps)
             change = pattern * np.maximum(steps, float(limits.smallest_subnormal))
         changed: Array = (block + change).astype(block.dtype, copy=False)
-        if op != "Sigmoid":  # Whole numbers, masks and the like are exact however they are computed.
+        if op not in LOSE_SMALL_RESULTS:  # Whole numbers, masks and the like are exact however they are computed.
             np.copyto(changed, block, where=block == (0 if op in _SATURATING else np.rint(block)))
         return changed
 

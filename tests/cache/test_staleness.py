@@ -169,7 +169,7 @@ def test_a_pass_counts_by_its_key_and_by_which_code_it_is():
 
 def test_another_cpu_shares_the_graph_but_not_the_session(monkeypatch):
     fnopt.compile(weighted())
-    monkeypatch.setattr("fnopt.jobs.cache_keys.cpu", lambda: "another")
+    monkeypatch.setattr("fnopt.cache.job_keys.cpu", lambda: "another")
     before = metric("fnopt_cache_misses_total", kind="session")
     assert fnopt.compile(weighted()).report.cached
     assert metric("fnopt_cache_misses_total", kind="session") == before + 1

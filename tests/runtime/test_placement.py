@@ -191,3 +191,9 @@ def test_an_empty_batch_in_a_recurrent_layer_is_an_error_and_does_not_end_the_pr
 def test_an_lstm_still_takes_an_empty_sequence():
     text = "(float[S,1,2] x) => (float[S,1,1,2] y) { y = LSTM<hidden_size = 2>(x, w, w) }"
     assert compiled(text, w=(1, 8, 2)).run(None, {"x": np.ones((0, 1, 2), np.float32)})[0].shape == (0, 1, 1, 2)
+
+
+def test_a_fusion_that_the_runtime_fails_in_is_left_out():
+    model = parse("(int32[N] x) => (int32[N] y) { r = Relu(x)  y = Clip(r, low) }", low=np.int32(1))
+    executable = fnopt.compile(model, passes=(), verify=False)
+    assert executable.run(None, {"x": np.int32([-3, 5])})[0].tolist() == [1, 5]

@@ -9,6 +9,8 @@ from fnopt.graph.nodes import Value
 LARGEST_MERGED_WEIGHT = 2 << 20
 """In bytes. Up to this size, one wide product and a Split are faster than several products of one input."""
 
+LOSE_SMALL_RESULTS = ("Sigmoid", "ParametricSoftplus")
+"""Their kernels add a small result to a large number on the way."""
 SIGMOID_OFFSET = 0.125
 """A sigmoid is computed as one half plus a fraction, so its small results are only as exact as a number this large."""
 

@@ -23,6 +23,8 @@ ort = import_onnxruntime()
 Session: TypeAlias = Any
 
 _DATA_FILE = "weights"
+_FAILING_OPTIMIZER = "FuseReluClip"
+"""It refuses a whole model for a Relu and a Clip of integers."""
 _MOST_ARENAS = 4
 """An arena keeps its peak memory between runs, so in a model of many sessions only the first few get one."""
 _CPU = "CPUExecutionProvider"
@@ -47,13 +49,13 @@ class Sessions:
         """Open a session, which copies the weights. `is_alone` says that no other session runs in turn with it."""
         options, files = _options(self._jit_level, is_alone), fragment.files()
         options.enable_cpu_mem_arena = next(self._opened) < _MOST_ARENAS
-        _add_files(options, files)
+        _set_up_for_fragment(options, files)
         return self._start(fragment.proto.SerializeToString(), options)
 
     def export(self, fragment: Fragment, folder: Path) -> tuple[Path, Path]:
         """Write the fragment as ONNX Runtime has optimized it for this CPU: a model file and a data file."""
         options, files, model = _options(self._jit_level, is_alone=False), fragment.files(), folder / "model.onnx"
-        _add_files(options, files)
+        _set_up_for_fragment(options, files)
         options.optimized_model_filepath = str(model)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", _DATA_FILE)
         # Packed weights in the file would double its size, and ONNX Runtime would pack them again to look them up.
@@ -68,7 +70,7 @@ class Sessions:
     def reopen(self, model: bytes, data: memoryview, *, is_alone: bool) -> Session:
         """Open a session from what `export` wrote. It reads its weights from `data`, without a copy."""
         options, files = _options(0, is_alone), {_DATA_FILE: np.frombuffer(data, np.uint8)} if len(data) else {}
-        _add_files(options, files)
+        _set_up_for_fragment(options, files)
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
         session = self._start(model, options)
         session.fnopt_files = files  # ONNX Runtime keeps no reference of its own
@@ -112,7 +114,8 @@ def _options(jit_level: int, is_alone: bool) -> Any:
     return options
 
 
-def _add_files(options: Any, files: dict[str, np.ndarray]) -> None:
+def _set_up_for_fragment(options: Any, files: dict[str, np.ndarray]) -> None:
+    options.add_session_config_entry("optimization.disable_specified_optimizers", _FAILING_OPTIMIZER)
     # For a file that it does not find here, ONNX Runtime would look in the working folder. No file is under this path.
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     if files:

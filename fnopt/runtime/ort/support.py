@@ -20,7 +20,9 @@ LAST_RUNNABLE_OPSET = {
 }
 """The last opset in which ONNX Runtime 1.32 has a kernel, for the operators that it has not kept up with."""
 _LOSE_FLOAT64 = "Elu HardSigmoid HardSwish LeakyRelu Mish PRelu Selu Softplus Softsign ThresholdedRelu"
-LAST_RUNNABLE_OPSET_BY_TYPE = {(op, ir.DataType.DOUBLE): 18 for op in _LOSE_FLOAT64.split()}
+LAST_RUNNABLE_OPSET_BY_TYPE = {(op, ir.DataType.DOUBLE): 18 for op in _LOSE_FLOAT64.split()} | {
+    ("Relu", ir.DataType.INT64): 18
+}
 """The last opset with a kernel, for the operators that lose only one element type after it."""
 
 PASSABLE_TYPES = {dtype for dtype in ir.DataType if 0 < dtype <= ir.DataType.UINT64}
