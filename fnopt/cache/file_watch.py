@@ -7,9 +7,10 @@ import os
 import sys
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 import fnopt
+
+_TICK_SECONDS = 0.01
 
 
 class FileWatch:
@@ -51,15 +52,9 @@ def _earliest_import(package: str) -> int:
 @functools.cache
 def _process_start() -> int:
     """Return the time in nanoseconds since the epoch."""
-    if sys.platform != "linux":
-        import psutil
+    import psutil  # the command imports fnopt first, and so does without it
 
-        return int(psutil.Process().create_time() * 1e9)
-    # On Linux, psutil is up to a second early, so a script that was saved just before it ran would not be cached.
-    try:
-        fields_after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return time.time_ns()
-    ticks_since_boot = int(fields_after_name[19]) + 1  # the field `starttime` of proc(5), rounded up
-    age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks_since_boot / os.sysconf("SC_CLK_TCK")
-    return time.time_ns() - int(age * 1e9)
+    start = psutil.Process().create_time()
+    if sys.platform == "linux":  # where psutil counts from a boot time in whole seconds, and rounds down to a tick
+        start += time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time() + _TICK_SECONDS
+    return int(start * 1e9)

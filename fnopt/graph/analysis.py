@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import onnx_ir as ir
 
+from fnopt.graph.copying import fresh_copy
 from fnopt.graph.from_ir import Promises, WorkingGraph
 from fnopt.graph.functions import inlinable_functions
 from fnopt.model.extra_fields import names_used_in_training
@@ -15,6 +17,15 @@ Operators: TypeAlias = Collection[tuple[str, str]]
 """Operators, each given by its domain and type."""
 
 _QUANTIZATION_ANNOTATION = "quant_parameter_tensor_names"
+_SPARE = "fnopt.spare_working_graph"
+
+
+@dataclass
+class _Spare:
+    """An unused copy of a working graph, and the settings that it was built with."""
+
+    settings: object = None
+    graph: WorkingGraph | None = None
 
 
 def working_graph(
@@ -34,16 +45,34 @@ def working_graph(
     """
     inlined = inlinable_functions(model, host_ops) if inline else {}
     called = {identifier[:2] for identifier in model.functions} - {identifier[:2] for identifier in inlined}
-    return WorkingGraph(
+    opaque, kept_names = called.union(host_ops), _names_to_keep(model) if purpose == "rewrite" else set()
+    settings, spare = (inlined, opaque, set(control_nodes), kept_names), model.graph.meta.get(_SPARE)
+    assert spare is None or isinstance(spare, _Spare)
+    if spare and spare.graph and spare.settings == settings:
+        del model.graph.meta[_SPARE]
+        spare.graph.promises = promises or Promises()
+        return spare.graph
+    working = WorkingGraph(
         model.graph,
         inline=inlined,
-        opaque=called.union(host_ops),
+        opaque=opaque,
         control_nodes=control_nodes,
-        kept_names=_names_to_keep(model) if purpose == "rewrite" else (),
+        kept_names=kept_names,
         ir_version=model.ir_version,
         sparse_is_constant=purpose == "run",
         promises=promises,
     )
+    if spare and spare.settings is None and not working.has_sparse_tensors and not working.control_nodes:
+        spare.settings, spare.graph = settings, fresh_copy(working, Promises())
+    return working
+
+
+def expect_two_analyses(model: ir.Model) -> None:
+    """Have the next working graph of `model` copied for the one after it, which is quicker than building both.
+
+    The graph and the functions that the model has now must not be edited in between.
+    """
+    model.graph.meta[_SPARE] = _Spare()
 
 
 def function_graph(model: ir.Model, function: ir.Function, host_ops: Operators = ()) -> WorkingGraph:

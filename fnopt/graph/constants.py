@@ -12,7 +12,7 @@ import onnx_ir as ir
 from fnopt.graph.nodes import Value
 from fnopt.model.framing import RAW_FIELDS
 from fnopt.model.sources import Stored, Transposed
-from fnopt.model.weights import LARGE, Array, Computed, Sparse, Weight, borrow_array, byte_size
+from fnopt.model.weights import LARGE, Array, Computed, Weight, borrow_array, byte_size
 
 MOST_ITEMS = 64
 """Tensors of up to this many elements have them tracked."""
@@ -24,10 +24,6 @@ _MOST_STEPS = 16
 class Constants:
     def __init__(self) -> None:
         self._known: dict[Hashable, Value] = {}
-
-    def include_sparse(self) -> bool:
-        """Tell whether any of the constants is stored as a sparse tensor."""
-        return any(isinstance(v.tensor, Weight) and isinstance(v.tensor.data, Sparse) for v in self._known.values())
 
     def of_tensor(self, tensor: ir.TensorProtocol, origin: ir.Value | None = None, *, shared: bool = True) -> Value:
         if shared and type(tensor) is ir.TensorProtoTensor:  # Exporters repeat a few constants thousands of times.

@@ -17,6 +17,7 @@ def fresh_copy(working: WorkingGraph, promises: Promises) -> WorkingGraph:
     """
     values, result = _Copies({ABSENT: ABSENT}), copy.copy(working)
     result.sizes, result.constants, result.promises = Sizes(), Constants(), promises
+    result.opset_imports = dict(working.opset_imports)  # A rule may add a domain.
     result.graph = _copy_graph(working.graph, None, values)
     result.values = {declared: values[value] for declared, value in working.values.items()}
     return result

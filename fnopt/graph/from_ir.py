@@ -76,6 +76,7 @@ class WorkingGraph:
         self.inlined_domains: set[str] = set()
         """The domains that the functions of those calls import."""
         self.opaque = opaque
+        self.has_sparse_tensors = False
         self._control_names, self._kept_names = set(control_nodes), kept_names
         self._inputs_are_constants, self._sparse_is_constant = ir_version < FIRST_IR_WITH_DEFAULTS, sparse_is_constant
         self._positions = itertools.count(1)
@@ -107,7 +108,9 @@ class WorkingGraph:
         return graph
 
     def _is_held_back(self, tensor: ir.TensorProtocol) -> bool:
-        return isinstance(tensor, Weight) and isinstance(tensor.data, Sparse) and not self._sparse_is_constant
+        is_sparse = isinstance(tensor, Weight) and isinstance(tensor.data, Sparse)
+        self.has_sparse_tensors |= is_sparse
+        return is_sparse and not self._sparse_is_constant
 
     def _variable(self, declared: ir.Value, graph: Graph, scope: _Scope) -> Value:
         value = scope.values[declared] = Value(origin=declared)

@@ -42,6 +42,7 @@ class CompiledExecutable(Executable):
 def compile(model: ModelLike, request: Request) -> CompiledExecutable:
     """Run the registered pass, then place the nodes. It takes the keywords of `optimize`."""
     start, outcome = time.perf_counter(), "error"
+    request.will_run = True
     if request.trust_host_kernels is None:
         request.trust_host_kernels = True  # as each of their results is checked against what they declare
     try:

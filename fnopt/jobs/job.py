@@ -17,6 +17,7 @@ from fnopt.context import PassContext
 from fnopt.edits.changes import Changes
 from fnopt.edits.prepare import prepare
 from fnopt.errors import Error, ModelError, PassError, PassSkippedWarning, UsageError, VerificationError, listing
+from fnopt.graph.analysis import expect_two_analyses
 from fnopt.jobs.blame import Blame
 from fnopt.jobs.report import NodeCounts, Report, StageReport
 from fnopt.jobs.request import Request
@@ -51,6 +52,7 @@ class Job:
             model, report = self._start()
             if self._request.checks and self._request.changes.opset is None:
                 self._unchanged = with_same_graphs(model)  # the engine writes new graphs, and does not edit these
+                expect_two_analyses(model)
             return self._run_pass(model, report)
 
     def _run_pass(self, model: ir.Model, report: Report) -> tuple[ir.Model, Report]:
@@ -101,6 +103,8 @@ class Job:
         elif budget:
             verification = judge_by_budget(budget, model)
         else:
+            if request.will_run:
+                expect_two_analyses(model)
             verification = verifier.compare(reference, model, source=self._source.to_model)
             if verification.outcome == "mismatch" and has_run and self._sequence.lossy:
                 verification.reason += "; without real inputs from --inputs or feeds=, a lossy pass gets no budget"

@@ -103,6 +103,8 @@ class Request:
         )
         self.checks = checks if verify else None
         self.cache, self.keeps_going = cache, on_error == "keep"
+        self.will_run = False
+        """True if the job goes on to make an executable of the result."""
 
     def _switches_that_are_on(self) -> set[str]:
         """Return the options that are true for any stage. What one stage may assume, the verifier must assume too."""

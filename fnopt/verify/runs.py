@@ -70,7 +70,7 @@ class PlannedModel:
 
         In that one, host kernels would hide shapes, and deriving shapes might make a huge sparse tensor dense.
         """
-        if self.context.uses_host_kernel or self.working.constants.include_sparse():
+        if self.context.uses_host_kernel or self.working.has_sparse_tensors:
             return working_graph(self.context.model, "inspect")
         return self.working
 

@@ -152,7 +152,7 @@ class Search:
         for index, recipe in enumerate(recipes):
             axes = ((name, axis) for name, dims in recipe.shapes.items() for axis, size in enumerate(dims) if not size)
             self._empty_axes[index in accepted].update(axes)
-        self._branch_recipes += (recipes[index] for index, is_new in accepted.items() if is_new and self.branches.exist)
+        self._branch_recipes += (recipes[index] for index, is_new in accepted.items() if is_new)
         return [recipes[index] for index in accepted]
 
     def _compare(
@@ -174,12 +174,9 @@ class Search:
             )
             runs = (run for run in (reference, done.candidate) if run is not None)
             entered = {body for run in runs for body in run.records[index].entered}
-            accepted[index] = self.branches.note(entered, is_forced=is_forced) or not self._accepted_feeds
-            if (
-                not is_forced
-                and self.branches.exist
-                and (accepted[index] or len(self._accepted_feeds) < _FEEDS_FOR_FORCING)
-            ):
+            is_new = self.branches.note(entered, is_forced=is_forced) or not self._accepted_feeds
+            accepted[index] = is_new and self.branches.exist
+            if not is_forced and self.branches.exist and (is_new or len(self._accepted_feeds) < _FEEDS_FOR_FORCING):
                 self._accepted_feeds.append(checked[index])
         return accepted
 

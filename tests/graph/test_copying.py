@@ -35,7 +35,7 @@ def test_a_copy_gets_the_shapes_of_a_new_graph_and_leaves_its_source_alone():
 
 
 @pytest.mark.parametrize("text", [PLAIN, UNRANKED, BRANCHING], ids=["plain", "unranked", "branching"])
-@pytest.mark.parametrize(("job", "count"), [(fnopt.optimize, 3), (fnopt.compile, 4)], ids=["optimize", "compile"])
+@pytest.mark.parametrize(("job", "count"), [(fnopt.optimize, 2), (fnopt.compile, 2)], ids=["optimize", "compile"])
 def test_the_pass_the_verifier_and_the_planner_build_a_model_s_graph_once(text, job, count, monkeypatch):
     built, build = [], WorkingGraph.__init__
     monkeypatch.setattr(WorkingGraph, "__init__", lambda *given, **keywords: built.append(build(*given, **keywords)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 import zlib
 from collections.abc import Mapping
@@ -11,10 +10,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from fnopt.errors import CompileError, RunError
+from fnopt.errors import RunError
 from fnopt.graph.operators import RANDOM
-from fnopt.model.packing import pack, unpack
-from fnopt.model.save import failing_to_write, save
+from fnopt.model.packing import unpack
+from fnopt.model.save import failing_to_write
 from fnopt.runtime.executable import Executable
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.interpreter import PlanContext
@@ -22,7 +21,7 @@ from fnopt.runtime.ort import messages
 from fnopt.runtime.ort.sessions import Session, Sessions
 from fnopt.runtime.planner import plan
 from fnopt.verify.budget.samples import Feed
-from fnopt.verify.whole_session import with_seeds
+from fnopt.verify.deploying import open_as_deployed, pack_with_seeds
 
 
 class DeployedModel:
@@ -36,20 +35,14 @@ class DeployedModel:
         # Two models draw the same numbers if they are run on the same inputs in the same order.
         random = [node.outputs[0].name or "" for node in model.graph.all_nodes() if node.op_type in RANDOM]
         seeds = {name: 1 + zlib.crc32(name.encode()) % 1_000_000 for name in random}
-        packed, sessions = with_seeds(pack(model), seeds) if seeds else pack(model), Sessions(["cpu"], 2)
+        packed = pack_with_seeds(model, seeds)
         self.bytes = len(packed.wire) + sum(weight.nbytes for weight in packed.weights)
         self._session: Session
-        if host_kernels is not None:
-            self._session = Executable(plan(PlanContext(unpack(packed), host_kernels, sessions)))
-            return
-        with failing_to_write(Path("the temporary folder")):
-            folder = tempfile.TemporaryDirectory(prefix="fnopt-budget-", ignore_cleanup_errors=True)
-        with folder:  # the files can go at once, as the session copies or maps what it needs
-            path = save(packed, Path(folder.name, "model.onnx"), external=True).path
-            try:
-                self._session = sessions.open_file(path)
-            except Exception as error:
-                raise CompileError(messages.why_not_loaded(error, path)) from None
+        if host_kernels is None:
+            with failing_to_write(Path("the temporary folder")):
+                self._session = open_as_deployed(packed)
+        else:
+            self._session = Executable(plan(PlanContext(unpack(packed), host_kernels, Sessions(["cpu"], 2))))
 
     def run(self, feed: Feed) -> dict[str, Any]:
         """Return the outputs by name, or raise RunError."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -88,17 +89,26 @@ class Dimensions:
     def evaluate(self, formula: Formula, choice: Choice) -> list[int]:
         return formula({atom: choice[self._name_of[atom]] for atom in formula.variables})
 
-    def mask_lengths(self) -> tuple[set[str], set[str]]:
-        """Return the lengths that only masks have, and the lengths of the other inputs."""
-        masks, others = (
-            set(
-                self.names_in(
-                    self.formula(d for v in self.analysis.inputs if is_mask(v) == kind for d in v.shape or ())
-                )
-            )
-            for kind in (True, False)
-        )
-        return masks - others - self.batches, others - self.batches
+    def with_spanning_masks(self, choice: Choice, before: Choice | None = None) -> Choice:
+        """Make each length that only masks have the sum of the other lengths, as it is with a cache of keys.
+
+        If `choice` differs from `before` in none of the others, the last of those changes to fit the masks.
+        """
+        totals, parts = self._mask_lengths
+        if not (totals and parts):
+            return choice
+        if before is not None and all(choice[name] == before[name] for name in parts):
+            missing = max(choice[name] for name in totals) - sum(choice[name] for name in parts)
+            choice = {**choice, parts[-1]: max(choice[parts[-1]] + missing, 0)}
+        return {**choice, **dict.fromkeys(totals, sum(choice[name] for name in parts))}
+
+    @functools.cached_property
+    def _mask_lengths(self) -> tuple[list[str], list[str]]:
+        """The lengths that only masks have, and the lengths of the other inputs."""
+        masks, others = set[str](), set[str]()
+        for value in self.analysis.inputs:
+            (masks if is_mask(value) else others).update(self.names_in(self.formula(value.shape or ())))
+        return sorted(masks - others - self.batches), sorted(others - self.batches)
 
     def shapes(self, choice: Choice, length: int, *, unequal: bool = False) -> Shapes:
         """Return the shape of each input. Dynamic axes of a sequence's elements get `length`.

@@ -127,6 +127,7 @@ class Generator:
                 variant,
                 seed,
                 size_values=plan.size_values,
+                masks_span_all=plan.masks_span_all,
                 settings=self.dimensions.analysis.settings,
             )
             is_long_text = length > _MOST_TOKENS and any(
@@ -149,10 +150,7 @@ class Generator:
             name: batch if name in dimensions.batches else length + plan.step * (place % 8)
             for place, name in enumerate(dimensions.members)
         }
-        if plan.masks_span_all:
-            of_masks, others = dimensions.mask_lengths()
-            choice |= dict.fromkeys(of_masks if others else (), sum(choice[name] for name in others))
-        return choice
+        return dimensions.with_spanning_masks(choice) if plan.masks_span_all else choice
 
 
 def generators_for(source: WorkingGraph) -> Iterator[list[Generator]]:

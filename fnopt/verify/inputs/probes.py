@@ -48,12 +48,6 @@ class Prober:
         self._small, self._large = min(accepted, key=element_count), max(accepted, key=element_count)
         self._inputs = self._dimensions.analysis.inputs
         self._names = sorted(self._dimensions.members, key=self._dimensions.batches.__contains__)[:_MOST_DIMENSIONS]
-        masks, others = (sorted(names) for names in self._dimensions.mask_lengths())
-        is_total = all(
-            each.choice[mask] == sum(map(each.choice.__getitem__, others)) for each in accepted for mask in masks
-        )
-        self._totals, self._parts = (masks, others) if masks and others and is_total else ([], [])
-        """Lengths of masks that are the sum of the other lengths. Shapes may not show that a model needs this."""
         self._boundaries = Boundaries(generator, candidate, self._small.choice)
         self._budget = _BUDGET
         self.out_of_reach: list[Boundary] = []
@@ -230,12 +224,8 @@ class Prober:
         return chosen
 
     def _sized(self, base: Recipe, choice: Choice) -> Recipe:
-        if self._totals:
-            total, last = sum(choice[name] for name in self._parts), self._parts[-1]
-            if all(choice[name] == base.choice[name] for name in self._parts):  # A new total lengthens its last part.
-                wanted = max(choice[name] for name in self._totals)
-                choice = {**choice, last: max(choice[last] + wanted - total, 0)}
-            choice = {**choice, **dict.fromkeys(self._totals, sum(choice[name] for name in self._parts))}
+        if base.masks_span_all:
+            choice = self._dimensions.with_spanning_masks(choice, base.choice)
         return replace(base, choice=choice, shapes=self._dimensions.shapes(choice, min(choice.values(), default=1)))
 
     def _fits(self, recipe: Recipe, *, is_required: bool) -> bool:

@@ -43,6 +43,8 @@ class Recipe:
     """Whether to use only small positive numbers, which logarithms and divisions accept."""
     size_values: Literal["any", "length", "side"] = "any"
     """What an input that gives sizes holds: any sizes, the data's length, or the side of a square of that area."""
+    masks_span_all: bool = False
+    """Whether a mask's own length is the sum of the other lengths. Shapes may not show that a model needs this."""
     scales: tuple[float, ...] = ()
     """Factors for the floats, which the rows of the first axis take in turn."""
     fades: bool = False
