@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 Monomial: TypeAlias = tuple[int, ...]
 """A product of atoms, as their sorted numbers."""
 Terms: TypeAlias = dict[Monomial, int]
 
 _MOST_TERMS, _HIGHEST_DEGREE = 12, 8
+_LARGEST_DIVISOR = 2**31
 LARGEST_SIZE = 2**63 - 1
 
 
@@ -131,8 +132,21 @@ class Ring:
         rest = dim - whole * divisor
         if isinstance(rest, int):
             return whole
+        for atom in atoms_of(rest):
+            # (x // a + y) // b = (x + y * a) // (a * b), so that a chain of strides has one spelling.
+            if atom.kind == "floor" and atom.is_free and rest.terms.get((atom.number,)) == 1:
+                dividend, inner = cast(tuple[Dim, int], atom.operands)
+                if inner * divisor < _LARGEST_DIVISOR and atom not in atoms_of(others := rest - atom.dim):
+                    return whole + self.floor_divide(dividend + others * inner, inner * divisor)
         low, high = (bound // divisor if math.isfinite(bound) else bound for bound in bounds(rest))
-        return whole + self.atom("floor", (rest, divisor), low, high)
+        return whole + self.bounded("floor", (rest, divisor), low, high)
+
+    def bounded(self, kind: str, operands: tuple[Dim, ...], low: float, high: float) -> Dim:
+        """Like `atom`, but also raise the lower bound, as more may be known of the operands by now."""
+        dim = self.atom(kind, operands, low, high)
+        if isinstance(dim, Expr) and dim.atom:
+            dim.atom.low = max(dim.atom.low, low)
+        return dim
 
 
 def terms_of(dim: Dim) -> Terms:

@@ -48,13 +48,13 @@ class Sizes(Ring):
             return b
         if at_least(b, a) or _is(a, "min", b) or _is(b, "max", a):
             return a
-        return self._bounded("min", _in_order(a, b), *map(min, bounds(a), bounds(b)))
+        return self.bounded("min", _in_order(a, b), *map(min, bounds(a), bounds(b)))
 
     def maximum(self, a: Dim, b: Dim) -> Dim:
         smaller = self.minimum(a, b)
         if smaller in (a, b):
             return b if smaller == a else a
-        return self._bounded("max", _in_order(a, b), *map(max, bounds(a), bounds(b)))
+        return self.bounded("max", _in_order(a, b), *map(max, bounds(a), bounds(b)))
 
     def broadcast(self, a: Dim, b: Dim) -> Dim:
         """Return the size that results from broadcasting `a` against `b`."""
@@ -76,7 +76,7 @@ class Sizes(Ring):
         if len(members) == 1:
             return members.pop()
         operands = tuple(sorted(members, key=operator.attrgetter("number")))
-        return self._bounded("broadcast", operands, 1 if all(map(positive, operands)) else 0, math.inf)
+        return self.bounded("broadcast", operands, 1 if all(map(positive, operands)) else 0, math.inf)
 
     def zero_copies(self, wanted: Dim, copied: Dim) -> Dim:
         """Return the size that Reshape gives for the target `wanted`, where a zero means the input's size `copied`."""
@@ -144,6 +144,22 @@ class Sizes(Ring):
                     self.version += 1
                     pending += () if atom in self._ignoring_zeros else _operands_that_zero(atom)
 
+    def assume_not_negative(self, dim: Dim) -> None:
+        """Note that the node demands `dim >= 0`. That bounds an unknown, if `dim` has only one."""
+        while self.learning and len(atoms := atoms_of(dim)) == 1 and atoms[0].kind != "element":
+            atom, terms = atoms[0], terms_of(dim)
+            factor = terms[atom.number,]
+            if factor < 0 or (least := -(terms.get((), 0) // factor)) <= atom.low:
+                return
+            if least > 0:
+                self.assume_positive(atom.dim)
+            atom.low = least
+            self.version += 1
+            if atom.kind != "floor":
+                return
+            dividend, divisor = _dims(atom)
+            dim = dividend - divisor * least
+
     def assume_equal(self, a: Dim, b: Dim) -> None:
         """Note that the node demands `a == b`. Raises ShapeError if that can never hold."""
         while a != b:
@@ -179,12 +195,6 @@ class Sizes(Ring):
         if atom.low > 0:
             self.assume_positive(solution)
         return atom
-
-    def _bounded(self, kind: str, operands: tuple[Dim, ...], low: float, high: float) -> Dim:
-        dim = self.atom(kind, operands, low, high)
-        if isinstance(dim, Expr) and dim.atom:
-            dim.atom.low = max(dim.atom.low, low)  # more may be known of its operands by now
-        return dim
 
     def _covers(self, above: Monomial, below: Monomial) -> bool:
         """Tell whether each size in `below` was broadcast into one in `above`, and so divides it."""

@@ -100,14 +100,16 @@ def reduction(node: Node, sizes: Sizes) -> Shape | None:
 
 
 @shape_of("Attention")
-def attention(node: Node, sizes: Sizes) -> Shape | None:
-    query, value = node.inputs[0].shape, node.inputs[2].shape
+def attention(node: Node, sizes: Sizes) -> Shape | list[Shape | None] | None:
+    query, key, value = (operand.shape for operand in node.inputs[:3])
     if query is None or value is None:
         return unknown_shape(node, sizes, node.inputs[0].rank)
-    if len(query) == 4:
-        return (*query[:3], value[3])
     heads, kv_heads = node.attrs.get("q_num_heads", 0), node.attrs.get("kv_num_heads", 0)
-    return (*query[:2], sizes.quotient(value[2], kv_heads) * heads)
+    result = (*query[:3], value[3]) if len(query) == 4 else (*query[:2], sizes.quotient(value[2], kv_heads) * heads)
+    if node.inputs[2].dtype != node.inputs[0].dtype:  # Each shape in a list goes with the query's type.
+        return result
+    caches = zip((node.input(4).shape, node.input(5).shape), (key, value), strict=True)
+    return [result, *(replaced(past, 2, past[2] + new[-2]) if past and new else None for past, new in caches)]
 
 
 @shape_of("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
@@ -148,6 +150,8 @@ def _window_count(node: Node, sizes: Sizes, dim: Dim, reach: Dim, stride: int, p
     room = dim + sum(padding) - reach
     if isinstance(room, int) and room < 0:
         raise ValueError("the window is larger than the input")
+    if node.op == "Conv":
+        sizes.assume_not_negative(room)
     # A pool's window may overhang a small input, and runtimes differ in how they then round.
     if node.op.endswith("Pool") and not isinstance(room, int) and (stride > 1 or node.attrs.get("ceil_mode")):
         return sizes.atom("size", (room, stride, padding, node.op, node.attrs.get("ceil_mode")))

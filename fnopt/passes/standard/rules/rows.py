@@ -16,6 +16,7 @@ from fnopt.rewrite.rewriter import Rewriter
 from fnopt.rewrite.rule import Stage, rule
 
 _NORMALIZING = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax")
+_POSITIONAL = ("is_causal", "left_window_size", "right_window_size")
 _LEAST_WEIGHTS = 1024
 """Only a product with a matrix of this many elements saves more than the extra nodes cost."""
 _MOST_ROWS = 16
@@ -124,6 +125,8 @@ def _operand_axes(node: Node, axis: int, is_one_end: bool) -> _Axes | None:
     if node.op in REDUCTIONS:
         reduced = reduced_axes(node)
         return [axis, *rest] if node.attrs["keepdims"] and reduced is not None and axis not in reduced else None
+    if node.op == "Attention":
+        return _query_axes(node) if axis == len(dims) - 2 and is_one_end else None
     if node.op == "MatMul":
         if axis == len(dims) - 1 or any((value.rank or 0) < 2 for value in node.inputs):
             return None
@@ -135,6 +138,17 @@ def _operand_axes(node: Node, axis: int, is_one_end: bool) -> _Axes | None:
     elif node.op not in (*UNARY, *BROADCASTING, "Clip"):
         return None
     return _broadcast_axes(node, axis, is_one_end)
+
+
+def _query_axes(attention: Node) -> _Axes | None:
+    """A row of the result needs its own query and its row of the mask, unless its position counts."""
+    assert attention.signature is not None
+    defaults, mask = attention.signature.defaults, attention.input(3)
+    counts_positions = any(attention.attrs[name] != defaults[name] for name in _POSITIONAL if name in defaults)
+    if counts_positions or len(attention.inputs) > 4 or (mask is not ABSENT and (mask.rank or 0) < 2):
+        return None
+    axes = [(attention.inputs[0].rank or 0) - 2, None, None, None if mask is ABSENT else (mask.rank or 0) - 2]
+    return axes[: len(attention.inputs)]
 
 
 def _broadcast_axes(node: Node, axis: int, is_one_end: bool) -> _Axes | None:

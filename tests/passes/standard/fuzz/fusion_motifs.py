@@ -142,4 +142,24 @@ def attention(b):
     b.op("Reshape", b.op("Transpose", b.op("MatMul", weights, value), perm=[0, 2, 1, 3]), shape=[0, 0, 32])
 
 
-MOTIFS = (softmaxes, *(activations, normalizations, attention) * 2)
+def short_attention(b):
+    """With its heads in the batch, with a wider softmax, or over a cache."""
+    dtype, has_heads = b.choose("float32", "float32", "float16"), b.chance(0.6)
+    leading = [b.choose("N", 2, 2), b.choose("M", 3, 3, 1)]
+    parts = [b.input([*leading, 8], dtype) for _ in range(3)]
+    if has_heads:
+        parts = [b.op("Transpose", b.op("Reshape", part, shape=[0, 0, 2, 4]), perm=[0, 2, 1, 3]) for part in parts]
+    if has_heads and b.chance(0.7):
+        past = [leading[0], 2, b.choose("M", 2, 2, 0), 4]
+        parts[1:] = [b.op("Concat", b.input(past, dtype), part, axis=2) for part in parts[1:]]
+    query, key, value = parts
+    scores = b.op("MatMul", query, b.op("Transpose", key, perm=[0, 1, 3, 2] if has_heads else [0, 2, 1]), rounds=True)
+    scores = scalar_op(b, "Mul", scores, 0.125)
+    if b.chance(0.5):
+        scores = b.op("Add", scores, b.input([b.choose(leading[0], 1), *[1] * (scores.rank - 1)], dtype))
+    is_widened = dtype == "float16" and b.chance(0.8)
+    weights = b.op("Softmax", b.op("Cast", scores, to=1) if is_widened else scores, axis=scores.rank - 1)
+    b.op("MatMul", b.op("Cast", weights, to=10) if is_widened else weights, value)
+
+
+MOTIFS = (softmaxes, short_attention, *(activations, normalizations, attention) * 2)
