@@ -73,6 +73,10 @@ class PassContext:
     """For a lossy pass, the budget that its result must keep. It is None if there are no samples."""
     progress: Callable[[str, int, int], None] = ignore_progress
     """Call it with the present step, the work done and the total, to show them on a terminal."""
+    keeps_opset: bool = False
+    """True if the user has named an opset, which the pass must then not change."""
+    is_exact: bool = False
+    """Set by a lossy pass that has changed no result in this run. The job then verifies that, as for any other pass."""
     shared_graphs: dict[object, Any] | None = field(default=None, repr=False)
     """For the rule engine only: where one stage of a sequence leaves its working graph for the next."""
 

@@ -107,8 +107,8 @@ HOST_KERNEL_SECONDS = _counter("fnopt_host_kernel_seconds_total", "Time spent in
 BATCH_MODELS = _counter(
     "fnopt_batch_models_total", "Models that a batch has finished.", "outcome", known=("success", "error")
 )
-_NOT_COUNTED_IN_PASSES = (COMPILE_DURATION, HOST_KERNEL_CALLS, HOST_KERNEL_SECONDS)
-"""A pass may compile and run hundreds of trial models, which would drown the user's own."""
+_NOT_COUNTED_IN_PASSES = (VERIFICATIONS, COMPILE_DURATION, HOST_KERNEL_CALLS, HOST_KERNEL_SECONDS)
+"""A pass may compile, run and verify hundreds of trial models, which would drown the user's own."""
 
 
 @contextlib.contextmanager

@@ -111,7 +111,9 @@ class Verification:
     @property
     def is_conclusive_pass(self) -> bool:
         """True if the result has passed, and there is no doubt that the user should hear of."""
-        return self.outcome in ("verified", "within_budget") and (self.quality is None or self.quality.is_certain)
+        return self.outcome == "verified" or (
+            self.outcome == "within_budget" and bool(self.quality and self.quality.is_certain)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields in the types that JSON has."""

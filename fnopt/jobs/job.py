@@ -95,13 +95,16 @@ class Job:
         has_run = report.pass_name is not None and report.pass_error is None
         if not has_run and request.changes.opset is None:
             return verifier.conclude(verifier.compare(None, model, source=self._source.to_model), self._source.label)
-        budget = self._budget if has_run else None
-        reference = budget.original.model if budget else self._reference()
+        measuring = self._budget if has_run else None
+        budget = measuring if any(stage.is_lossy for stage in report.stages) else None
+        reference = measuring.original.model if measuring else self._reference()
         request.progress("Verifying", 0, 0)
         if lost := lost_metadata(model, reference):
             verification = Verification("mismatch", f"the interface has changed: {lost}")
         elif budget:
             verification = judge_by_budget(budget, model)
+        elif measuring:
+            verification = verifier.compare_and_measure(measuring, model, source=self._source.to_model)
         else:
             if request.will_run:
                 expect_two_analyses(model)
@@ -186,7 +189,7 @@ def _record(result: StageResult, report: Report) -> None:
         except ModelError as error:
             raise PassError(f"the pass {name!r} left a graph that is not well formed: {error}") from error
     report.after, hits = NodeCounts.of(result.model), _plain_counts(result.rule_hits)
-    report.stages.append(StageReport(name, result.seconds, before, report.after.nodes, hits))
+    report.stages.append(StageReport(name, result.seconds, before, report.after.nodes, hits, result.is_lossy))
     metrics.NODES_BEFORE.add(before, name)
     metrics.NODES_AFTER.add(report.after.nodes, name)
     for rule, count in hits.items():

@@ -41,6 +41,8 @@ class StageReport:
     nodes_before: int
     nodes_after: int
     rule_hits: dict[str, int]
+    is_lossy: bool = False
+    """Whether the pass may have changed results."""
 
 
 @dataclass

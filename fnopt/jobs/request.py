@@ -124,7 +124,7 @@ class Request:
         """Return a new context, as each run of the pass may edit its own. The job adds the samples and the budget."""
         given, trusted = self._context, self.kernels if self.trust_host_kernels else {}
         settings = given.devices, given.jit_level, given.options, given.control_rets, given.host_ops, trusted
-        return PassContext(*settings, progress=self.progress)
+        return PassContext(*settings, progress=self.progress, keeps_opset=self.changes.opset is not None)
 
 
 def with_keywords_of(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +27,8 @@ from fnopt.verify.budget.samples import Feeds, Samples
 
 if TYPE_CHECKING:
     from fnopt.verify.budget.budget import Budget
+
+_MOST_REAL_FEEDS = 2
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,21 @@ class Verifier:
                     reference, candidate, feeds, tolerance, self.host_kernels, promises, source
                 )
         verification.seconds = time.perf_counter() - start
+        return verification
+
+    def compare_and_measure(self, budget: Budget, candidate: ir.Model, source: Callable[[], ir.Model]) -> Verification:
+        """Verify a result that a lossy pass calls exact, on generated inputs and on those that were kept back."""
+        reference = budget.original.model
+        verification = self.compare(reference, candidate, source=source)
+        if verification.outcome == "mismatch":
+            return verification
+        real = Verifier(replace(self.checks, feeds=budget.kept_back[:_MOST_REAL_FEEDS]), self.host_kernels)
+        on_real = real.compare(reference, candidate)
+        if on_real.outcome == "mismatch" or verification.outcome != "verified":
+            verification = on_real
+        if verification.outcome == "verified":
+            measured = judge_by_budget(budget, candidate)
+            verification.quality, verification.performance = measured.quality, measured.performance
         return verification
 
     def conclude(self, verification: Verification, label: str) -> Verification:

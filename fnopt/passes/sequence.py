@@ -30,6 +30,7 @@ class StageResult:
     model: ir.Model
     seconds: float
     rule_hits: Counter[str]
+    is_lossy: bool
 
 
 @final
@@ -89,7 +90,7 @@ class PassSequence:
             context.rule_hits.update(own.rule_hits)
             context.notes += [note for note in own.notes if note not in context.notes]
             context.details += own.details
-            yield StageResult(stage, model, seconds, own.rule_hits)
+            yield StageResult(stage, model, seconds, own.rule_hits, stage.lossy and not own.is_exact)
 
     def split_options(self, options: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Return each stage's options. A key starts with its stage's name and a dot, which a lone pass may omit."""

@@ -15,7 +15,7 @@ import fnopt
 from fnopt.passes.tune.editor import attributes_of
 from fnopt.passes.tune.layers import Group, Layer
 from fnopt.passes.tune.probe import Probe
-from fnopt.passes.tune.running import Feed
+from fnopt.passes.tune.running import Feed, element_count
 from fnopt.passes.tune.statistics import Grid, Histogram, Rows, Spill
 
 _MOST_SAMPLES = 48
@@ -52,12 +52,15 @@ class Calibration:
         self._spill, self._rng = Spill(), np.random.default_rng(0)
         outputs = (layer.output for group in groups for layer in group.layers)
         self._model, self._context, self._tapped = model, context, [*self._readers, *outputs, *ranged]
+        output_bytes = 0
         for index in range(count):
             context.progress("Calibrating", index, count)
             feed, seen = self.sample(index), Counter[ir.Value]()
-            self.sizes.append(_element_count(list(feed.values())))
+            self.sizes.append(element_count(feed))
             listener = functools.partial(self._watch, self.is_fitted_to[index], seen)
-            self._spill.append(index, self.probe.run(feed, listener))
+            outputs = self.probe.run(feed, listener)
+            if (output_bytes := output_bytes + 4 * element_count(outputs)) <= _MOST_SPILLED_BYTES:
+                self._spill.append(index, outputs)
             self.calls += seen
 
     @functools.cached_property
@@ -72,9 +75,8 @@ class Calibration:
         return self._all_samples[self._chosen[index]]
 
     def expected(self, index: int) -> dict[str, Any]:
-        """Return the exact model's outputs on a sample."""
-        outputs: dict[str, Any] = next(self._spill.read(index))
-        return outputs
+        """Return the exact model's outputs on a sample. Those that were too large to keep are computed again."""
+        return next(self._spill.read(index), None) or self.probe.run(self.sample(index))
 
     def rows(self, group: Group, *, fitted_to: bool) -> list[Rows]:
         """Return the group's input rows from the samples that are fitted to, or from the rest.
@@ -107,10 +109,6 @@ class Calibration:
             for group, layer in self._readers.get(value, {}).items():
                 count = math.ceil(wanted * min(1, _MOST_FULL_INPUTS / self._input_counts[group]))
                 self._spill.append((group, is_fitted_to), _rows_of(layer, array, count, self._rng))
-
-
-def _element_count(value: Any) -> int:
-    return sum(map(_element_count, value)) if isinstance(value, list | tuple) else int(np.size(value))
 
 
 def _rows_of(layer: Layer, array: np.ndarray, count: int, rng: np.random.Generator) -> Rows:

@@ -107,8 +107,10 @@ class Chooser:
         return forms
 
     def _input_shape(self, group: Group) -> tuple[int, ...]:
-        reached = next(layer for layer in group.computing if self._calibration.calls[layer.output])
-        return self._calibration.typical_shape(reached.input)
+        return self._calibration.typical_shape(self._first_reached(group).input)
+
+    def _first_reached(self, group: Group) -> Layer:
+        return next(layer for layer in group.computing if self._calibration.calls[layer.output])
 
     def _row_count(self, group: Group) -> int:
         return math.prod(self._input_shape(group)) // (
@@ -117,8 +119,7 @@ class Chooser:
 
     def _time(self, form: Form) -> float:
         """Time the layers that read one input, in a model of their own. Groups that are alike are timed once."""
-        group, calls = form.group, self._calibration.calls
-        first = next(layer for layer in group.computing if calls[layer.output])
+        group, calls, first = form.group, self._calibration.calls, self._first_reached(form.group)
         layers = [layer for layer in group.computing if layer.input is first.input]
         shape, settings = self._input_shape(group), repr(attributes_of(first.node))
         key = form.name, shape, settings, tuple(layer.weight.shape for layer in layers), not producing_norm(group)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,18 @@ def graphs_of(graph: ir.Graph) -> Iterator[ir.Graph]:
 
 def nodes_of(graph: ir.Graph) -> list[ir.Node]:
     return [node for each in graphs_of(graph) for node in each]
+
+
+def reads_of(node: ir.Node) -> Iterator[ir.Value]:
+    """Yield the node's inputs, and those of the nodes in its subgraphs."""
+    return (value for each in _with_inner_nodes(node) for value in each.inputs if value is not None)
+
+
+def _with_inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+    yield node
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield from attribute.as_graph().all_nodes()
 
 
 def is_constant(value: ir.Value | None) -> bool:
@@ -94,7 +106,7 @@ class Editor:
         domain, _, op_type = op.rpartition(".")
         self.model.opset_imports.setdefault(domain, 1)
         operands = [each if each is None or isinstance(each, ir.Value) else self.constant(each) for each in inputs]
-        while operands[-1] is None:
+        while operands and operands[-1] is None:
             operands.pop()
         outputs = [ir.Value(name=next(self._names)) for _ in range(output_count)]
         node = ir.node(op_type, operands, attributes, domain=domain, outputs=outputs, name=outputs[0].name)
@@ -107,10 +119,32 @@ class Editor:
             self.graph.insert_before(self._next, node)
         return node
 
+    def add_like(self, node: ir.Node, inputs: Collection[Any]) -> Sequence[ir.Value]:
+        """Add a node with the operation of another on these inputs, and return its outputs."""
+        op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        return self.add_node(op, inputs, len(node.outputs), dict(node.attributes)).outputs
+
+    def add_if(self, condition: ir.Value, *branches: Callable[[], Sequence[ir.Value]]) -> Sequence[ir.Value]:
+        """Add an If. The two functions add the nodes of its then and else branches, and return their results."""
+        cursor, bodies = (self.graph, self._previous, self._next), {}
+        for name, build in zip(("then_branch", "else_branch"), branches, strict=True):
+            self._move(body := ir.Graph([], [], nodes=[], name=next(self._names)))
+            for result in build():
+                is_own = result.producer() is not None and result.graph is body and not result.is_graph_output()
+                body.outputs.append(result if is_own else self.add("Identity", result))
+            bodies[name] = body
+        self.graph, self._previous, self._next = cursor
+        return self.add_node("If", [condition], len(body.outputs), bodies).outputs
+
+    def add_all_equal(self, first: ir.Value, second: ir.Value) -> ir.Value:
+        """Add the nodes that tell whether two lists of sizes are equal."""
+        gaps = self.add("ReduceMax", self.add("Abs", self.add("Sub", first, second)), keepdims=0)
+        return self.add("Equal", gaps, np.array(0))
+
     def constant(self, data: Any) -> ir.Value:
         """Return an initializer of the main graph. The same array always gives the same one."""
         if id(data) not in self._constants:
-            tensor = data if isinstance(data, ir.LazyTensor) else ir.Tensor(np.asarray(data, order="C"))
+            tensor = data if isinstance(data, ir.TensorProtocol) else ir.Tensor(np.asarray(data, order="C"))
             value = ir.Value(name=next(self._names), const_value=tensor, type=ir.TensorType(tensor.dtype))
             self.model.graph.register_initializer(value)
             self._constants[id(data)] = data, value
@@ -128,7 +162,8 @@ class Editor:
 
     def finish(self, control_nodes: Collection[str] = ()) -> ir.Model:
         """Remove what the edits have left unused, and return the model."""
-        pending = [*self._weights, *(value for node in nodes_of(self.model.graph) for value in node.outputs)]
+        added = (value for _, value in self._constants.values())
+        pending = [*self._weights, *added, *(value for node in nodes_of(self.model.graph) for value in node.outputs)]
         while pending:
             value = pending.pop()
             node, graph = value.producer(), value.graph
@@ -137,8 +172,11 @@ class Editor:
             if node is None and is_constant(value) and value.is_initializer():
                 del graph.initializers[value.name or ""]
             elif node is not None and node.name not in control_nodes and not any(map(_is_used, node.outputs)):
-                pending += filter(None, node.inputs)
-                graph.remove(node, safe=True)
+                pending += reads_of(node)
+                for each in _with_inner_nodes(node):
+                    for index in range(len(each.inputs)):
+                        each.replace_input_with(index, None)
+                graph.remove(node)
         return self.model
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,26 +12,13 @@ from fnopt.passes.tune.editor import Editor, array_of, attributes_of, is_constan
 
 _BY_ELEMENT = (
     *("Abs", "Add", "Cast", "Clip", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log"),
-    *(
-        "Max",
-        "Min",
-        "Mish",
-        "Mul",
-        "Neg",
-        "Pow",
-        "Reciprocal",
-        "Relu",
-        "Sigmoid",
-        "Softplus",
-        "Sqrt",
-        "Sub",
-        "Swish",
-        "Tanh",
-    ),
+    *("Max", "Min", "Mish", "Mul", "Neg", "Pow", "Reciprocal", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Swish"),
+    "Tanh",
 )
 _ALONG_AN_AXIS = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax", "Split")
 _REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceL2", "ReduceMax")
 _LAST_AXIS = (2, -1)
+_INT64 = ir.DataType.INT64
 
 
 @dataclass(frozen=True)
@@ -39,6 +26,8 @@ class Mask:
     """An input of the shape [batch, length] that is zero at the padding."""
 
     value: ir.Value
+    tokens: tuple[ir.Value, ...]
+    """The other inputs whose first two sizes are the same."""
     always_kept: tuple[int, ...] = ()
     """Positions that the model reads even where they are masked: 0 for the first, and -1 for the last."""
 
@@ -86,63 +75,65 @@ def _keeps_tokens_apart(node: ir.Node) -> bool:
 
 def pack_tokens(
     model: ir.Model,
-    nodes: Collection[ir.Node],
+    nodes: set[ir.Node],
     by_token: Collection[ir.Value],
     mask: Mask,
     control_nodes: Collection[str],
 ) -> ir.Model:
-    """Return a copy in which these nodes work on tensors of the shape [1, real tokens, features]."""
-    editor, packed, spread = Editor(model), dict[ir.Value, ir.Value](), set[ir.Value]()
-    places: Mapping[str, ir.Value] = {}
-    for node in model.graph:
-        if node not in nodes:
-            spread.update(node.outputs if not spread.isdisjoint(node.inputs) else ())
-            continue
+    """Return a copy in which these nodes work on tensors of the shape [1, real tokens, features].
+
+    In a run without padding, or whose mask is broadcast, they work on the tensors as they are.
+    """
+    editor, packed = Editor(model), dict[ir.Value, ir.Value]()
+    places = _Places(editor, mask)
+    for node in (node for node in model.graph if node in nodes):
         editor.move_before(node)
-        for value in (
-            value for value in node.inputs if value is not None and value in by_token and value not in packed
-        ):
-            data = editor.value(value)
-            places = places or _places(editor, mask, data)
-            # A tensor that is computed from the inputs alone may rely on being broadcast against the mask.
-            data = data if value in spread else editor.add("Expand", data, places["shape"])
-            packed[value] = editor.add("GatherND", data, places["real"])
-        operands = [value and (packed.get(value) or editor.value(value)) for value in node.inputs]
-        results = editor.add_node(node.op_type, operands, len(node.outputs), attributes_of(node)).outputs
+        for value in dict.fromkeys(node.inputs):
+            if value is not None and value in by_token and value not in packed:
+                packed[value] = places.pack(editor.value(value))
+        results = editor.add_like(node, [value and (packed.get(value) or editor.value(value)) for value in node.inputs])
         if node.name:
             results[0].producer().name, editor.node(node).name = node.name, None  # type: ignore[union-attr]
-        for output, result in zip(node.outputs, results, strict=True):
-            packed[output] = result
-            editor.replace(output, editor.add("Gather", editor.add("Squeeze", result, places["first"]), places["all"]))
-            spread.add(output)
+        packed.update(zip(node.outputs, results, strict=True))
+        read = [value for value in node.outputs if value.is_graph_output() or not nodes.issuperset(value.consumers())]
+        for value, result in zip(read, places.spread([packed[value] for value in read]), strict=True):
+            editor.replace(value, result)
     return editor.finish(control_nodes)
 
 
-def _places(editor: Editor, mask: Mask, data: ir.Value) -> dict[str, ir.Value]:
-    """Add the nodes that find where the real tokens are, and which of them stands for each position."""
-    first, last, zero, one = editor.constant(np.array([0])), np.array([1]), np.array(0), np.array(1)
-    lengths = editor.add("Slice", editor.add("Shape", data), first, np.array([2]))
-    flags = editor.add("Cast", editor.add("Cast", editor.value(mask.value), to=ir.DataType.BOOL), to=ir.DataType.INT64)
-    flags = editor.add("Expand", flags, lengths)
-    # A row that is all padding attends to all its positions alike, so it is kept whole.
-    keep = editor.add(
-        "Or",
-        editor.add("Cast", flags, to=ir.DataType.BOOL),
-        editor.add("Equal", editor.add("ReduceSum", flags, last), zero),
-    )
-    shape = editor.add("Shape", flags)
-    for position in mask.always_kept:
-        length = editor.add("Gather", shape, one)
-        wanted = zero if position == 0 else editor.add("Sub", length, one)
-        keep = editor.add("Or", keep, editor.add("Equal", editor.add("Range", zero, length, one), wanted))
-    counts = editor.add(
-        "CumSum", editor.add("Reshape", editor.add("Cast", keep, to=ir.DataType.INT64), np.array([-1])), zero
-    )
-    # A padded position gets the values of the real token before it. They are finite, and the mask hides them.
-    nearest = editor.add("Reshape", editor.add("Sub", counts, one), shape)
-    return {
-        "first": first,
-        "shape": editor.add("Concat", shape, last, axis=0),
-        "real": editor.add("Unsqueeze", editor.add("Transpose", editor.add("NonZero", keep)), first),
-        "all": nearest,
-    }
+class _Places:
+    """Adds the nodes that find where the real tokens are, and which of them stands for each position."""
+
+    def __init__(self, editor: Editor, mask: Mask) -> None:
+        self._editor, add = editor, editor.add
+        self._first, last, zero, one = editor.constant(np.array([0])), np.array([1]), np.array(0), np.array(1)
+        is_real = add("Cast", editor.value(mask.value), to=ir.DataType.BOOL)
+        shape = add("Shape", is_real)
+        # A row that is all padding attends to all its positions alike, so it is kept whole.
+        keep = add("Or", is_real, add("Equal", add("ReduceSum", add("Cast", is_real, to=_INT64), last), zero))
+        for position in mask.always_kept:
+            length = add("Gather", shape, one)
+            wanted = zero if position == 0 else add("Sub", length, one)
+            keep = add("Or", keep, add("Equal", add("Range", zero, length, one), wanted))
+        flags = add("Cast", keep, to=_INT64)
+        counts = add("ReduceSum", flags, last)
+        self._real = add("Unsqueeze", add("Transpose", add("NonZero", keep)), self._first)
+        # A padded position gets the values of the real token before it. They are finite, and the mask hides them.
+        before = add("Sub", add("CumSum", counts, zero, exclusive=1), one)
+        self._nearest = add("Add", add("CumSum", flags, one), before)
+        self._is_packed = add("Less", add("ReduceSum", counts, keepdims=0), add("Size", flags))
+        for value in mask.tokens:
+            lengths = add("Slice", add("Shape", editor.value(value)), self._first, np.array([2]))
+            self._is_packed = add("And", self._is_packed, editor.add_all_equal(lengths, shape))
+
+    def pack(self, value: ir.Value) -> ir.Value:
+        editor = self._editor
+        return editor.add_if(self._is_packed, lambda: [editor.add("GatherND", value, self._real)], lambda: [value])[0]
+
+    def spread(self, values: Sequence[ir.Value]) -> Sequence[ir.Value]:
+        add = self._editor.add
+
+        def gathered() -> list[ir.Value]:
+            return [add("Gather", add("Squeeze", value, self._first), self._nearest) for value in values]
+
+        return self._editor.add_if(self._is_packed, gathered, lambda: values) if values else ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,42 +37,49 @@ class Packed:
 def skip_padding(model: ir.Model, context: fnopt.PassContext) -> Packed | None:
     """Return a model that skips the padding, if the samples have some and the other results stay the same."""
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
-    if not all(isinstance(value.type, ir.TensorType) and len(value.shape or ()) == 2 for value in inputs):
+    masks = [value for value in inputs if len(value.shape or ()) == 2]
+    if not masks or not all(isinstance(value.type, ir.TensorType) for value in inputs):
         return None
     samples = [context.samples[index] for index in range(min(len(context.samples), _MOST_SAMPLES))]
-    if any(len({np.shape(feed[value.name or ""]) for value in inputs}) > 1 for feed in samples):
-        return None
     # An empty sample says nothing about padding.
     samples = [feed for feed in samples if all(np.size(feed[value.name or ""]) for value in inputs)]
-    for value in inputs if samples else ():
-        flags = np.concatenate([np.ravel(feed[value.name or ""]) for feed in samples])
+    for value in masks if samples else ():
+        name = value.name or ""
+        flags = np.concatenate([np.ravel(feed[name]) for feed in samples])
         if flags.dtype.kind in "biuf" and np.isin(flags, (0, 1)).all() and _LEAST_PADDING < 1 - flags.mean() < 1:
+            mask = Mask(value, tuple(each for each in inputs if each is not value and _shares(2, each, name, samples)))
             with contextlib.suppress(fnopt.RunError, fnopt.InputError, fnopt.CompileError):
-                if found := _packed(model, value, samples, context):
-                    by_padding = sorted(samples, key=lambda feed: float(np.mean(feed[value.name or ""])))
+                if found := _packed(model, mask, samples, context):
+                    by_padding = sorted(samples, key=lambda feed: float(np.mean(feed[name])))
                     return Packed(found[0], 1 - float(flags.mean()), by_padding[len(samples) // 2], found[1])
     return None
 
 
+def _shares(count: int, value: ir.Value, mask: str, samples: Sequence[Feed]) -> bool:
+    """Tell whether the first sizes of an input are those of the mask in every sample."""
+    return all(np.shape(feed[value.name or ""])[:count] == np.shape(feed[mask])[:count] for feed in samples)
+
+
 def _packed(
-    model: ir.Model, mask: ir.Value, samples: Sequence[Feed], context: fnopt.PassContext
+    model: ir.Model, mask: Mask, samples: Sequence[Feed], context: fnopt.PassContext
 ) -> tuple[ir.Model, bool] | None:
+    name = mask.value.name or ""
     if not (feeds := list(_test_feeds(model, mask, samples))):
         return None
-    by_token = _by_token(model, feeds[0], np.shape(feeds[0][mask.name or ""]), context)
+    by_token = _by_token(model, feeds[0], np.shape(feeds[0][name]), context)
     if not (nodes := set(row_wise_nodes(model, by_token, context.control_rets))):
         return None
     context.progress("Looking for padding", 0, 0)
     feeds.append(_real_feed(model, mask, samples))
     expected = list(map(Runner(model, context).run, feeds))
     for always_kept in _ALWAYS_KEPT:
-        packed = pack_tokens(model, nodes, by_token, Mask(mask, always_kept), context.control_rets)
+        packed = pack_tokens(model, nodes, by_token, replace(mask, always_kept=always_kept), context.control_rets)
         runner, is_exact = Runner(packed, context), True
         for feed, wanted in zip(feeds, expected, strict=True):
-            actual, flags = runner.run(feed), np.asarray(feed[mask.name or ""], bool)
-            if not all(_agree(*_at_real_positions(flags, wanted[name], actual[name])) for name in wanted):
+            actual, flags = runner.run(feed), np.asarray(feed[name], bool)
+            if not all(_agree(*_at_real_positions(flags, wanted[key], actual[key])) for key in wanted):
                 break
-            is_exact = is_exact and all(_agree(wanted[name], actual[name]) for name in wanted)
+            is_exact = is_exact and all(_agree(wanted[key], actual[key]) for key in wanted)
         else:
             return (packed, is_exact) if is_exact or _is_padding_for_the_budget(feed, wanted, actual, context) else None
     return None
@@ -86,13 +93,15 @@ def _is_padding_for_the_budget(feed: Feed, expected: Feed, actual: Feed, context
     return all(each.mean() >= budget.floors[name] for name, each in scores.items() if each.size)
 
 
-def _test_feeds(model: ir.Model, mask: ir.Value, samples: Sequence[Feed]) -> Iterator[Feed]:
+def _test_feeds(model: ir.Model, mask: Mask, samples: Sequence[Feed]) -> Iterator[Feed]:
     """Yield short inputs whose rows have right padding, left padding, holes, only padding, and no padding."""
-    assert mask.shape is not None
-    name = mask.name or ""
+    assert mask.value.shape is not None
+    name = mask.value.name or ""
     feed = max(samples, key=lambda each: each[name].shape[1])
-    batch, length = map(_fixed_size, mask.shape)
-    length = length or min(feed[name].shape[1], _LONGEST_TEST) - 1
+    batch, length = map(_fixed_size, mask.value.shape)
+    # Another input's length, such as a decoder's, must not be taken for the mask's.
+    taken = {size for key, array in feed.items() if key != name for size in np.shape(array)[1:2]}
+    length = length or max({0, *range(min(feed[name].shape[1], _LONGEST_TEST))} - taken)
     if length < _SHORTEST_TEST:
         return
     places = np.arange(length)
@@ -100,21 +109,29 @@ def _test_feeds(model: ir.Model, mask: ir.Value, samples: Sequence[Feed]) -> Ite
     longest = feed[name].sum(axis=1).argmax()
     for start in range(0, len(rows), batch or len(rows)):
         flags = np.array([rows[(start + row) % len(rows)] for row in range(batch or len(rows))])
-        yield {**_part_of(model, feed, [longest] * len(flags), length), name: flags.astype(feed[name].dtype)}
+        part = _part_of(model, mask, samples, feed, [longest] * len(flags), length)
+        yield {**part, name: flags.astype(feed[name].dtype)}
 
 
-def _real_feed(model: ir.Model, mask: ir.Value, samples: Sequence[Feed]) -> Feed:
+def _real_feed(model: ir.Model, mask: Mask, samples: Sequence[Feed]) -> Feed:
     """Return the shortest and the longest row of the sample with the most padding, at their full length."""
-    assert mask.shape is not None
-    name = mask.name or ""
+    assert mask.value.shape is not None
+    name = mask.value.name or ""
     feed = max(samples, key=lambda each: np.count_nonzero(each[name] == 0))
-    lengths = feed[name].sum(axis=1)
-    return feed if _fixed_size(mask.shape[0]) else _part_of(model, feed, [lengths.argmin(), lengths.argmax()], None)
+    rows = [(lengths := feed[name].sum(axis=1)).argmin(), lengths.argmax()]
+    return feed if _fixed_size(mask.value.shape[0]) else _part_of(model, mask, samples, feed, rows, None)
 
 
-def _part_of(model: ir.Model, feed: Feed, rows: list[int], length: int | None) -> Feed:
-    names = (value.name or "" for value in model.graph.inputs if not value.is_initializer())
-    return {**feed, **{name: feed[name][rows, :length] for name in names}}
+def _part_of(
+    model: ir.Model, mask: Mask, samples: Sequence[Feed], feed: Feed, rows: list[int], length: int | None
+) -> Feed:
+    """Take these rows of each input that has the mask's batch, and cut those that have its length."""
+    part = dict(feed)
+    for value in (value for value in model.graph.inputs if not value.is_initializer()):
+        name = value.name or ""
+        if _shares(1, value, mask.value.name or "", samples):
+            part[name] = feed[name][rows, :length] if value in (mask.value, *mask.tokens) else feed[name][rows]
+    return part
 
 
 def _fixed_size(dim: object) -> int | None:

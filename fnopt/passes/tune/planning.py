@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +15,8 @@ from fnopt.passes.tune.forms.base import Form, store_as_float16
 from fnopt.passes.tune.forms.static import Grids, IntegerConvolution, links_before, write_link
 
 Plan = Mapping[Choice, Form]
+_Path: TypeAlias = "tuple[Choice, Form, _Path] | None"
+"""The form of the latest convolution, and the path before it."""
 
 _WORTH_OF_BYTES = 0.15
 """When the goal is speed, all the weights' bytes are worth this share of all the layers' time."""
@@ -37,7 +40,7 @@ class Planner:
         """Return the plan of the least cost, where a unit of expected error costs `price`."""
         plan: dict[Choice, Form] = {}
         # The best ways through the convolutions so far, by whether the last is in integers. Changing takes time.
-        paths: dict[bool, tuple[float, list[tuple[Choice, Form]]]] = {False: (0, [])}
+        paths: dict[bool, tuple[float, _Path]] = {False: (0, None)}
         for choice, forms in self._forms.items():
             allowed = (form for form in forms if form.computes_in_integers or choice is not held_in_integers)
             costs = {form: self._cost(form) + price * choice.sensitivity * form.error for form in allowed}
@@ -48,8 +51,12 @@ class Planner:
                     for was_integer, (total, path) in before.items():
                         crossing = choice.crossing_seconds / self._seconds * (was_integer != form.computes_in_integers)
                         if total + cost + crossing < paths.get(form.computes_in_integers, (np.inf,))[0]:
-                            paths[form.computes_in_integers] = total + cost + crossing, [*path, (choice, form)]
-        return plan | dict(min(paths.values(), key=lambda path: path[0])[1])
+                            paths[form.computes_in_integers] = total + cost + crossing, (choice, form, path)
+        path = min(paths.values(), key=lambda each: each[0])[1]
+        while path is not None:
+            choice, form, path = path
+            plan[choice] = form
+        return plan
 
     def ladder(self) -> list[Plan]:
         """Return the best plan for each amount of error, from the boldest to the most careful."""

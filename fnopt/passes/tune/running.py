@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 import fnopt
@@ -16,7 +17,7 @@ LEAST_SPEED_UP = 1.03
 """A smaller gain could be noise."""
 _TURNS, _TURN_SECONDS = 2, 0.3
 """A turn must outlast the other session's threads, which spin for a while after their last run."""
-_MOST_RUNS = 200
+_MOST_RUNS, _SURVEYED_SAMPLES = 200, 16
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
@@ -47,12 +48,24 @@ def _seeded(model: ir.Model) -> ir.Model:
     return model
 
 
-def speed_up(before: ir.Model, after: ir.Model, feed: Feed, context: fnopt.PassContext) -> float:
-    """Time two models by turns, so that a change in the machine's load affects both."""
+def speed_up(before: ir.Model, after: ir.Model, context: fnopt.PassContext, feed: Feed | None = None) -> float:
+    """Time two models on `feed` or a typical sample. They take turns, so that the machine's load affects both."""
+    feed = feed or _typical(context.samples)
     runners = Runner(before, context), Runner(after, context)
     turns = [[best_seconds(runner, feed, _TURN_SECONDS) for runner in runners] for _ in range(_TURNS)]
     slow, fast = map(min, zip(*turns, strict=True))
     return float(slow / fast)
+
+
+def _typical(samples: Sequence[Feed]) -> Feed:
+    places = range(0, len(samples), len(samples) // _SURVEYED_SAMPLES + 1)
+    return samples[sorted(places, key=lambda place: element_count(samples[place]))[len(places) // 2]]
+
+
+def element_count(value: Any) -> int:
+    """Count the numbers in a feed, a sequence or an array."""
+    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else None
+    return int(np.size(value)) if parts is None else sum(map(element_count, parts))
 
 
 def best_seconds(runner: Runner, feed: Feed, budget_seconds: float) -> float:

@@ -150,9 +150,7 @@ class Search:
     def _is_faster(self, model: ir.Model) -> bool:
         self._context.progress("Timing the result", 0, 0)
         self._calibration.release_probe()
-        sizes = self._calibration.sizes
-        typical = self._calibration.sample(sizes.index(sorted(sizes)[len(sizes) // 2]))
-        return speed_up(self._model, model, typical, self._context) >= LEAST_SPEED_UP
+        return speed_up(self._model, model, self._context) >= LEAST_SPEED_UP
 
 
 def plan_details(plan: Plan) -> Iterator[dict[str, str | float]]:

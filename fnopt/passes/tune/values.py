@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 import fnopt
-from fnopt.passes.tune.editor import nodes_of
+from fnopt.passes.tune.editor import is_constant, nodes_of
 from fnopt.rules import Node, Rewriter, RulePass, rule
 
 
@@ -38,3 +38,16 @@ def describe_values(model: ir.Model) -> dict[ir.Value, Facts]:
         elif len({facts.dtype for facts in by_name[value.name].values()}) == 1:  # Two branches may use one name.
             described[value] = next(iter(by_name[value.name].values()))
     return described
+
+
+def has_named_weights(model: ir.Model) -> bool:
+    """Tell whether a layer's weight must keep its name and data. Rules are not shown such a one as a constant."""
+    weights, named = model.graph.initializers, list[str]()
+
+    @rule("MatMul", "Gemm", "Conv", "Gather")
+    def note_weights(node: Node, rewriter: Rewriter) -> None:
+        variables = (value.name or "" for value in node.inputs if value.tensor is None and value.producer is None)
+        named.extend(name for name in variables if is_constant(weights.get(name)))
+
+    RulePass("weights", note_weights).run(model.clone(), fnopt.PassContext())
+    return bool(named)

@@ -30,6 +30,7 @@ from recipes import RECIPES
 FLOOR = {"classes": 0.97, "features": 0.995}
 FNOPT = {"fnopt": [], "fnopt-tune": ["--pass", "tune", "--inputs", "{samples}", "--ignore-padding"]}
 FNOPT["fnopt-size"] = [*FNOPT["fnopt-tune"], "--option", "goal=size"]
+FNOPT["fnopt-float32"] = [*FNOPT["fnopt-tune"], "--option", "precision=float32"]
 TIMED_FEEDS, ROUNDS = 4, 3
 
 
@@ -77,6 +78,10 @@ def feeds_of(task: Path) -> list[dict[str, Any]]:
 
 
 def quality(task: Path, home: Path, kind: str) -> dict[str, float]:
+    return agreement(runner(task), runner(home), feeds_of(task), kind)
+
+
+def agreement(original: Any, candidate: Any, feeds: list[dict[str, Any]], kind: str) -> dict[str, float]:
     import numpy as np
 
     def rows(run: Any, feed: dict[str, Any]) -> Any:
@@ -90,8 +95,8 @@ def quality(task: Path, home: Path, kind: str) -> dict[str, float]:
         powers = np.exp(x - x.max(1, keepdims=True))
         return powers / powers.sum(1, keepdims=True)
 
-    original, candidate, scores, same = runner(task), runner(home), [], []
-    for feed in feeds_of(task):
+    scores, same = [], []
+    for feed in feeds:
         a, b = rows(original, feed), rows(candidate, feed)
         cosine = (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
         scores += list(np.minimum(softmax(a), softmax(b)).sum(1) if kind == "classes" else cosine)
@@ -157,7 +162,7 @@ def main() -> None:
     for name in args.tasks.split(",") if args.tasks else sorted(p.parent.name for p in folder.glob("*/task.json")):
         task = folder / name
         rows = [judged(tool, task) for tool in dict.fromkeys(["original", *args.tools.split(",")])]
-        for row in [row for row in rows if row["made"]] * (0 if args.untimed else ROUNDS):
+        for row in [row for row in rows if row["holds"]] * (0 if args.untimed else ROUNDS):
             row["ms"] = min(row.get("ms", float("inf")), apart(latency, task, task / "out" / row["tool"]))
         for row in rows:
             cost = f"{name:16}{row['tool']:18}{row['seconds']:6.1f} s{row['peak_mb']:6.0f} MB peak"

@@ -46,6 +46,7 @@ def results(model, result, mask=MASKS):
 def test_padding_is_skipped_where_no_result_changes(ending, mask):
     result = tune(model := encoder(ending), samples(), options={"precision": "float32"})
     assert "GatherND" in operators(result.to_proto().graph)
+    assert result.report.verification.outcome == "verified"
     np.testing.assert_allclose(*results(model, result, mask), atol=1e-4)
 
 
@@ -135,3 +136,27 @@ def test_a_column_of_flags_is_no_mask():
 def test_an_empty_sample_does_not_stop_the_packing():
     empty = {"ids": np.zeros((0, 30), np.int64), "flags": np.zeros((0, 30), np.int64)}
     assert is_packed(packed_only(encoder(POOLING), [empty, *samples()]))
+
+
+def test_a_mask_that_is_broadcast_gives_the_original_s_results():
+    result = packed_only(model := encoder("y = Identity(a)"), samples(), ignore_padding=True)
+    assert is_packed(result)
+    for rows, masks in ((3, 1), (1, 3)):
+        feed = {"ids": RNG.integers(50, size=(rows, 6)), "flags": MASKS[:masks]}
+        np.testing.assert_allclose(run(result.to_proto(), feed), run(model, feed), atol=1e-4)
+
+
+def test_ignoring_padding_is_no_exact_result():
+    result = tune(encoder("y = Identity(a)"), samples(), options={"precision": "float32"}, ignore_padding=True)
+    assert result.report.verification.outcome == "within_budget"
+
+
+def test_inputs_of_other_shapes_do_not_stop_the_packing():
+    inputs = "int64[B,S] ids,", "float[B,S,64] e, float[B,T,64] queries, float gate,"
+    ending = POOLING.replace("y =", "pooled =")
+    ending += "  asked = MatMul(queries, wq)  both = Add(asked, pooled)  y = Mul(both, gate)"
+    model = encoder(ending, inputs, ("e = Gather(table, ids)", ""))
+    others = {"e": weights(4, 20, 64), "queries": weights(4, 19, 64), "gate": np.array(2, np.float32)}
+    result = packed_only(model, feeds := [others | {"flags": feed["flags"]} for feed in samples()])
+    assert is_packed(result)
+    np.testing.assert_allclose(run(result.to_proto(), feeds[0]), run(model, feeds[0]), atol=1e-4)
