@@ -3,6 +3,7 @@ from .cache.disk import DiskCache as DiskCache
 from .cache.factory import get_cache_factory as get_cache_factory
 from .cache.factory import set_cache_factory as set_cache_factory
 from .cache.interface import Cache as Cache
+from .context import NearMiss as NearMiss
 from .context import Pass as Pass
 from .context import PassContext as PassContext
 from .context import QualityBudget as QualityBudget
@@ -20,6 +21,7 @@ from .errors import PluginError as PluginError
 from .errors import RunError as RunError
 from .errors import SaveError as SaveError
 from .errors import UnknownPassError as UnknownPassError
+from .errors import UnverifiedWarning as UnverifiedWarning
 from .errors import UsageError as UsageError
 from .errors import VerificationError as VerificationError
 from .errors import WorkerError as WorkerError
@@ -30,12 +32,15 @@ from .jobs.batch.optimize_many import optimize_many as optimize_many
 from .jobs.compare import Trial as Trial
 from .jobs.compare import compare_passes as compare_passes
 from .jobs.compile import compile as compile
+from .jobs.inspection import ModelInfo as ModelInfo
+from .jobs.inspection import inspect as inspect
 from .jobs.inventory import Plugin as Plugin
 from .jobs.inventory import installed_plugins as installed_plugins
 from .jobs.optimize import optimize as optimize
 from .jobs.pass_runner import PassRunner as PassRunner
 from .jobs.report import Report as Report
 from .jobs.result import Result as Result
+from .jobs.simplify import simplify as simplify
 from .jobs.verify import verify_models as verify_models
 from .options import check_options as check_options
 from .options import parse_options as parse_options

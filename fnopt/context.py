@@ -42,6 +42,19 @@ class QualityBudget(Protocol):
         """Run `model` as one session on `context.samples`, and compare its outputs with the original's."""
 
 
+@dataclass(frozen=True)
+class NearMiss:
+    """Nodes that a rule has left as they are, for one reason."""
+
+    rule: str
+    reason: str
+    remedy: str | None
+    """The flag or option that would allow the rewrite, if there is one."""
+    count: int
+    node: str
+    """The name of the first of the nodes."""
+
+
 def ignore_progress(text: str, done: int = 0, total: int = 0) -> None:
     """Show nothing. It is the default wherever a function is told of progress."""
 
@@ -67,6 +80,8 @@ class PassContext:
     """Filled by the pass: advice for the user."""
     details: list[dict[str, str | float]] = field(default_factory=list)
     """Filled by the pass: rows for the report, which `--explain` prints as a table."""
+    near_misses: list[NearMiss] = field(default_factory=list)
+    """Filled by the pass: the patterns that it found and did not rewrite, which `--explain` lists."""
     samples: Sequence[Mapping[str, np.ndarray]] = ()
     """For a lossy pass, the user's real inputs that the job has not kept back. Each access reads one from its file."""
     quality: QualityBudget | None = None

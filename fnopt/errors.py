@@ -78,6 +78,10 @@ class PassSkippedWarning(UserWarning):
     """The pass failed, and `on_error="keep"` went on without it."""
 
 
+class UnverifiedWarning(UserWarning):
+    """`fnopt.simplify` could not compare its result with the original."""
+
+
 class CacheWarning(UserWarning):
     """The cache is full, read-only or out of reach, and the job went on without it."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import types
 import typing
 from collections.abc import Collection, Iterable, Mapping
@@ -66,6 +67,13 @@ def parse_option(key: str, value: Any, annotation: Any) -> Any:
         else:
             wanted.append(_DESCRIPTIONS[kind])
     raise UsageError(f"the option {key!r} is {', or '.join(wanted)}, not {value!r}")
+
+
+def parse_size(text: str, origin: str) -> int:
+    """Parse a size such as 500MB or 20GiB into bytes. `origin` names the setting in an error."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?", text.strip().lower())):
+        raise UsageError(f"{origin} is {text!r}, which is no size: write it as in 500MB or 20GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def _is_required(field: dataclasses.Field[Any]) -> bool:

@@ -74,6 +74,20 @@ class Performance:
     speedup: Estimate
 
 
+@dataclass(frozen=True)
+class TensorDifference:
+    """How a tensor that both models compute differs on one input. A figure that has no meaning for it is None."""
+
+    name: str
+    op: str
+    largest: float | None
+    """The largest difference between two finite elements."""
+    relative: float | None
+    """The norm of the differences, divided by the norm of the original's tensor."""
+    problem: str | None
+    """How it differs, if that is beyond the default tolerance."""
+
+
 @dataclass
 class Verification:
     outcome: Literal["verified", "within_budget", "mismatch", "not_verifiable"]
@@ -105,6 +119,8 @@ class Verification:
     """The scores, if the result was judged by a budget."""
     performance: Performance | None = None
     """The sizes and timings, if it was within the budget."""
+    tensors: list[TensorDifference] = field(default_factory=list)
+    """The tensors that both models compute, in order, if they were asked for."""
     feed: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """The inputs on which the results differ."""
 

@@ -27,6 +27,7 @@ def page(name):
         "batches",
         "budget",
         "cache",
+        "edits",
         "metrics",
         "plugins",
         "rules",
@@ -84,7 +85,7 @@ def test_the_commands_in_the_manual_run(tmp_path):
     np.savez(tmp_path / "inputs.npz", **sample_feed(weighted()))
     moving = page("docs/migrating.md")
     lines = re.findall(r"^fnopt (.+)", page("docs/cli.md") + moving, re.MULTILINE)
-    assert len(lines) == 4
+    assert len(lines) == 5
     for line in lines:
         assert cli(*line.split(), cwd=tmp_path).returncode == 0, line
     last_cells = " ".join(re.findall(r"^\|.*\|(.+)\|$", moving, re.MULTILINE))

@@ -17,7 +17,8 @@ def refusing_proc(path, *arguments, opener=io.open, **keywords):
 def no_links(*arguments, **keywords):
     raise PermissionError
 
-import numpy as np, onnxruntime, fnopt, fnopt.cache.store
+import numpy as np, onnxruntime, fnopt, fnopt.cache.store, fnopt.cache.file_watch
+fnopt.cache.file_watch._process_start()  # psutil has a way for each system, and on Linux that is /proc
 builtins.open = io.open = refusing_proc
 os.link, fnopt.cache.store._CAN_RENAME_OPEN_FILES = no_links, False
 for module, names in ((os, "copy_file_range sched_getaffinity"), (mmap, "MADV_DONTNEED"), (time, "CLOCK_BOOTTIME")):

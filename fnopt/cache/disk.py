@@ -15,6 +15,7 @@ from fnopt import metrics
 from fnopt.cache.interface import WORK_FOLDER, Cache, default_folder, make_private_folder
 from fnopt.cache.locks import locked
 from fnopt.errors import UsageError
+from fnopt.options import parse_size
 
 DEFAULT_CAPACITY = 8 << 30
 
@@ -158,13 +159,6 @@ class DiskCache(Cache):
             with contextlib.suppress(OSError):
                 if _LEFTOVER.fullmatch(path.name) and time.time() - path.lstat().st_mtime > _ABANDONED_SECONDS:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
-def parse_size(text: str, origin: str) -> int:
-    """Parse a size such as 500MB or 20GiB into bytes. `origin` names the setting in an error."""
-    if not (match := re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?", text.strip().lower())):
-        raise UsageError(f"{origin} is {text!r}, which is no size: write it as in 500MB or 20GiB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 def _mark_as_used(path: Path) -> None:

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from fnopt.cli import cache, compare, optimize, plugins, run, run_pass, verify
+from fnopt.cli import cache, compare, inspect, optimize, plugins, run, run_pass, verify
 from fnopt.process import own_the_process, unwinding_on_termination
 
 
@@ -15,7 +15,7 @@ def main() -> None:
     """Optimize ONNX models."""
 
 
-for module in (optimize, run, verify, run_pass, compare, plugins, cache):
+for module in (inspect, optimize, run, verify, run_pass, compare, plugins, cache):
     main.add_command(module.command)
 
 

@@ -47,7 +47,7 @@ def clear(as_json: bool) -> None:
 
 
 def _remove(size: str | None, as_json: bool) -> None:
-    from fnopt.cache.disk import parse_size
+    from fnopt.options import parse_size
 
     with _local_cache(as_json) as cache:
         removed = cache.prune(None if size is None else parse_size(size, "--size"))

@@ -68,6 +68,9 @@ def command(model: Path, passes: list[str], options: dict[str, Any], as_json: bo
     ]
     heading = ("Pass", "time", "nodes", "size", "latency", "speed-up", "quality", "verdict")
     click.echo("\n".join(table([heading, *rows])))
+    if shapes := next((trial.shapes for trial in trials if trial.shapes), None):
+        advice = "" if keywords["feeds"] else " Give your own with --input-shape or --inputs."
+        click.echo(f"Latency was measured at {tables.shapes(shapes)}.{advice}")
     for trial in trials:
         if trial.reason and (trial.verdict != "verified" or trial.latency is None):
             click.echo(printable(f"{trial.pass_name}: {trial.reason}"))

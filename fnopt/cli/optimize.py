@@ -16,17 +16,7 @@ from fnopt.model.save import failing_to_write
 from fnopt.paths import names_a_folder
 
 
-class _Command(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Lets several shapes follow one --input-shape, as other optimizers do."""
-        words: list[str] = []
-        for word in args:
-            is_another = words[-2:-1] == ["--input-shape"] and parsing.is_named_shape(word)
-            words += ["--input-shape", word] if is_another else [word]
-        return super().parse_args(ctx, words)
-
-
-@click.command("optimize", cls=_Command)
+@click.command("optimize", cls=shared.TakesSeveralShapes)
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(readable=False))
 @click.option(
     "-o",
@@ -35,20 +25,8 @@ class _Command(click.Command):
     type=shared.SPELLED_PATH,
     help="The file or folder to write to.  [default: NAME.opt.onnx, beside SOURCE]",
 )
-@shared.fixing_shapes
-@click.option(
-    "--dim",
-    "dims",
-    multiple=True,
-    metavar="NAME=SIZE",
-    callback=parsing.parse_sizes,
-    help="Fix a named dimension in every input that has it.",
-)
-@click.option(
-    "--outputs", multiple=True, metavar="NAMES", callback=parsing.parse_names, help="Make these tensors the outputs."
-)
-@click.option("--freeze-defaults", is_flag=True, help="Make constants of the inputs that have a default.")
-@click.option("--opset", type=int, help="First raise the model to this opset, which has more fused operators.")
+@shared.editing
+@click.option("--opset", type=int, help="First raise or lower the model to this opset.")
 @click.option("--exact-opset", is_flag=True, help="Go to --opset even where ONNX Runtime cannot run the result.")
 @shared.choosing_the_pass
 @shared.targeting
@@ -68,7 +46,7 @@ class _Command(click.Command):
     default=None,
     help="Put the weights in a data file, or in the model file.  [default: as in SOURCE]",
 )
-@click.option("--explain", is_flag=True, help="List the rules that fired and the operators that are left.")
+@click.option("--explain", is_flag=True, help="List the rules that fired, what they left and why, and the operators.")
 @click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes for a batch.  [default: one a CPU, up to 8]"
 )
@@ -78,7 +56,6 @@ class _Command(click.Command):
 def command(
     sources: tuple[str, ...],
     target: str | None,
-    outputs: list[str],
     passes: Sequence[str],
     options: dict[str, Any],
     skip: list[str],
@@ -96,7 +73,7 @@ def command(
     is_batch = len(sources) > 1 or Path(sources[0]).is_dir() or dask is not None
     with reporting_errors(as_json=as_json) as output, shared.metrics_export(keywords):
         shared.choose_pass(passes)
-        keywords |= {"outputs": outputs or None, "options": options}
+        keywords["options"] = options
         if is_batch:
             from fnopt.cli.batch import optimize_all
 

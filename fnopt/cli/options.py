@@ -47,8 +47,64 @@ fixing_shapes = click.option(
     multiple=True,
     metavar="NAME:SHAPE",
     callback=parsing.parse_shapes,
-    help="Fix an input's shape, as in x:1,3,224,224 or x=1x3x224x224.",
+    help="Set an input's shape, as in x:1,3,224,224 or x=1x3x224x224. A name, as in x:batch,3, makes a size dynamic.",
 )
+
+fixing_dims = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=SIZE",
+    callback=parsing.parse_sizes,
+    help="Fix a named dimension in every input that has it.",
+)
+
+editing = _all_of(
+    fixing_shapes,
+    fixing_dims,
+    click.option(
+        "--outputs",
+        multiple=True,
+        metavar="NAMES",
+        callback=lambda context, option, texts: parsing.parse_names(context, option, texts) or None,
+        help="Make these tensors the outputs.",
+    ),
+    click.option(
+        "--start-at",
+        multiple=True,
+        metavar="NAMES",
+        callback=parsing.parse_names,
+        help="Make these tensors the inputs.",
+    ),
+    click.option(
+        "--set-input",
+        "set_inputs",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=parsing.parse_values,
+        help="Make an input a constant: a number, a list or an .npy file.",
+    ),
+    click.option("--drop-unused-inputs", is_flag=True, help="Remove the inputs that nothing reads."),
+    click.option(
+        "--rename",
+        multiple=True,
+        metavar="OLD=NEW",
+        callback=parsing.parse_renaming,
+        help="Rename an input or an output.",
+    ),
+    click.option("--freeze-defaults", is_flag=True, help="Make constants of the inputs that have a default."),
+)
+
+
+class TakesSeveralShapes(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Lets several shapes follow one --input-shape, as other optimizers do."""
+        words: list[str] = []
+        for word in args:
+            is_another = words[-2:-1] == ["--input-shape"] and parsing.is_named_shape(word)
+            words += ["--input-shape", word] if is_another else [word]
+        return super().parse_args(ctx, words)
+
 
 setting_options = click.option(
     "--option",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -60,6 +62,30 @@ def parse_options(_context: click.Context, _option: click.Parameter, texts: Iter
         except ValueError:
             options[key] = value
     return options
+
+
+def parse_values(context: click.Context, option: click.Parameter, texts: Iterable[str]) -> dict[str, Any]:
+    """Parse `NAME=VALUE`, where the value is an .npy file, JSON, numbers with commas between, or else a string."""
+    values = parse_options(context, option, texts)
+    for name, text in values.items():
+        if isinstance(text, str) and text.lower().endswith((".npy", ".npz")):
+            values[name] = Path(text)
+        elif isinstance(text, str):
+            with contextlib.suppress(ValueError):  # JSON lacks such numbers as .5 and inf.
+                numbers = [int(each) if each.strip(" +-").isdecimal() else float(each) for each in text.split(",")]
+                values[name] = numbers if "," in text else numbers[0]
+    return values
+
+
+def parse_renaming(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for text in texts:
+        old, _, new = text.rpartition("=")
+        if not (old and new):
+            raise click.BadParameter(f"{text!r} is not OLD=NEW")
+        if names.setdefault(old, new) != new:
+            raise click.BadParameter(f"{old!r} is given two new names")
+    return names
 
 
 def parse_names(_context: click.Context, _option: click.Parameter, texts: Iterable[str]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,7 +34,7 @@ _MOST_PROFILE_ROWS = 25
 @options.verify_switch
 @options.cache_switch
 @click.option("--placement", is_flag=True, help="List the nodes that ONNX Runtime does not run, and why.")
-@click.option("--profile", is_flag=True, help="List the slowest nodes and sessions.")
+@click.option("--profile", is_flag=True, help="List the slowest operators and nodes.")
 @click.option("--trace", type=options.FILE_TO_WRITE, metavar="FILE.json", help="Save the profile as a Chrome trace.")
 @options.exporting_metrics
 @options.printing
@@ -59,12 +58,11 @@ def command(
         for path in filter(None, (output, trace)):
             if path.exists() and model.exists() and path.samefile(model):
                 raise fnopt.UsageError(f"{path} is the model, and would be replaced")
-        given = _read_inputs(inputs)
+        given, by_node = _read_inputs(inputs), profile or trace is not None
         executable = fnopt.compile(model, feeds=given, **keywords)
-        feed = run_files.accepted_feed(executable) if given is None else given
-        start = time.perf_counter()
-        timed = executable.profile(feed)
-        seconds = time.perf_counter() - start
+        feed = run_files.accepted_feed(executable, realistic=by_node) if given is None else given
+        timed = executable.profile_nodes(feed) if by_node else executable.profile(feed)
+        seconds = timed.seconds
         arrays = run_files.named_arrays(executable, timed.outputs)
         if output:
             run_files.save_arrays(output, arrays)
@@ -81,7 +79,7 @@ def command(
         elsewhere = [(p.node, p.op, p.where, p.reason) for p in executable.placement if p.where != "onnxruntime"]
         rows = [("Node", "operator", "runs in", "because"), *elsewhere]
         sections = ["\n".join(table(rows))] if placement and elsewhere else []
-        sections += [timed.table(_MOST_PROFILE_ROWS)] if profile else []
+        sections += [timed.operator_table(_MOST_PROFILE_ROWS), timed.table(_MOST_PROFILE_ROWS)] if profile else []
         sections.append("\n".join(table([("Output", "type", "shape"), *(tuple(each.values()) for each in outputs)])))
         places = ", ".join(
             f"{count:,} in {where}" for where, count in Counter(p.where for p in executable.placement).items()
@@ -89,8 +87,11 @@ def command(
         click.echo("\n\n".join(sections))
         for line in tables.cache_notes(executable.report.cache_notes):
             click.echo(line)
-        origin = "the given" if inputs else "generated"
-        click.echo(f"Ran in {seconds * 1e3:.2f} ms on {origin} inputs. Nodes: {places or 'none'}.")
+        origin = "the given inputs" if inputs else "generated inputs"
+        origin += (
+            f", at {tables.shapes(shapes)}" if by_node and (shapes := run_files.shapes_of(executable, feed)) else ""
+        )
+        click.echo(f"Ran in {seconds * 1e3:.2f} ms on {origin}. Nodes: {places or 'none'}.")
 
 
 def _read_inputs(arguments: Sequence[str]) -> dict[str, Any] | None:

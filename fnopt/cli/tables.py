@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from fnopt.text import printable, table
@@ -11,7 +11,7 @@ from fnopt.text import printable, table
 if TYPE_CHECKING:
     from fnopt import Report, Verification
 
-_MOST_OPERATORS = 12
+_MOST_OPERATORS, _MOST_SHAPES = 12, 5
 
 Row = Sequence[object]
 
@@ -57,10 +57,27 @@ def verdict(verification: Verification | None) -> str:
 
 def comparison(verification: Verification) -> Iterator[str]:
     """Yield the lines of `fnopt verify`."""
+    yield from tensors(verification)
     if figures := verification.performance:
         sizes = ("Size", size(figures.bytes_before), size(figures.bytes_after))
         yield from table([("", "before", "after"), sizes, *_budget_rows(verification)])
     yield verdict(verification)
+
+
+def tensors(verification: Verification) -> Iterator[str]:
+    """Yield the table of `fnopt verify --tensors`, if there is one."""
+    rows = [
+        (
+            each.name,
+            each.op,
+            *("-" if x is None else f"{x:.2g}" for x in (each.largest, each.relative)),
+            "differs" * bool(each.problem),
+        )
+        for each in verification.tensors
+    ]
+    yield from (
+        (*table([("Tensor", "operator", "largest difference", "relative", ""), *rows], left=2), "") if rows else ()
+    )
 
 
 def _budget_rows(verification: Verification | None) -> Iterator[Row]:
@@ -82,8 +99,18 @@ def explanation(report: Report) -> Iterator[str]:
     hits = sorted(report.rule_hits.items(), key=lambda hit: -hit[1])
     yield from table([("Rule", "fired"), *hits]) if hits else ["No rule fired."]
     yield ""
+    for miss in report.near_misses:
+        others = f" and {miss.count - 1:,} more" if miss.count > 1 else ""
+        remedy = f" {miss.remedy} would allow it." if miss.remedy else ""
+        yield printable(f"{miss.rule} left {miss.node!r}{others}, because {miss.reason}.{remedy}")
+    yield from [""] if report.near_misses else []
     yield from table([("Operator", "left"), *report.after.operators.items()])
     yield ""
+
+
+def shapes(by_input: Mapping[str, Sequence[int]]) -> str:
+    shown = ", ".join(f"{name} {list(dims)}" for name, dims in itertools.islice(by_input.items(), _MOST_SHAPES))
+    return printable(shown + f" and {len(by_input) - _MOST_SHAPES} more" * (len(by_input) > _MOST_SHAPES))
 
 
 def size(count: int) -> str:

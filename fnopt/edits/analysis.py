@@ -10,8 +10,9 @@ import onnx_ir as ir
 from fnopt.graph.analysis import working_graph
 from fnopt.graph.constants import MOST_ITEMS
 from fnopt.graph.dims import Dim, static
+from fnopt.graph.from_ir import Promises
 from fnopt.graph.inference import Inference
-from fnopt.graph.nodes import Graph, Node, Value
+from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.graph.operators import POOLS, VIEWS
 from fnopt.kernels import find_kernel
 from fnopt.model.weights import Array
@@ -22,13 +23,19 @@ _SIZE_ARITHMETIC |= {"Round", "Slice", "Sqrt", "Sub"}
 _FLOATS = {ir.DataType.FLOAT, ir.DataType.DOUBLE}
 
 
-def analyze(model: ir.Model, control_rets: Collection[str] = ()) -> Analysis:
-    """Derive the types and shapes in the part of the model that its outputs and control nodes need."""
-    working = working_graph(model, "inspect")
-    kept = [value for node in model.graph if node.name in control_rets for value in node.outputs if value.name]
-    # What an unneeded node demands of sizes does not bind the model.
-    _drop_unneeded_nodes(working.graph, [working.values[value] for value in kept])
+def analyze(
+    model: ir.Model, control_rets: Collection[str] = (), *, learns: bool = True, promises: Promises | None = None
+) -> Analysis:
+    """Derive the types and shapes in the part of the model that its outputs and control nodes need.
+
+    Without `learns`, derive them in all of it, and conclude nothing from what a node demands, as it may be cut away.
+    """
+    working = working_graph(model, "inspect", promises=promises)
+    if learns:  # What an unneeded node demands of sizes does not bind the model.
+        kept = [value for node in model.graph if node.name in control_rets for value in node.outputs if value.name]
+        _drop_unneeded_nodes(working.graph, [working.values[value] for value in kept])
     analysis = Analysis(working)
+    analysis.learns = learns
     analysis.derive(most_rounds=2)
     return analysis
 
@@ -39,14 +46,25 @@ class Analysis(Inference):
     It marks the floats that it computes as constants, and their nodes stay: call `forget` before packing.
     """
 
+    learns = True
+
+    def spread_types(self) -> None:
+        """Fill in the element types that an unknown operator hides, from the nodes after it."""
+        nodes = [node for node in self.working.graph.walk() if node.signature and not node.bodies]
+        for node in (*reversed(nodes), *nodes):
+            for values in node.signature.sharing_a_type(node.inputs, node.outputs) if node.signature else ():
+                known = next((value.dtype for value in values if value.dtype), None)
+                for value in values:
+                    value.dtype = value.dtype or (None if value is ABSENT or value.type else known)
+
     def forget(self) -> None:
-        """Drop the derived shapes and constants, so that writing the graph leaves the declared shapes as they are."""
+        """Drop the constants that were derived."""
         for node in self.working.graph.walk():
             for value in node.outputs:
-                value.tensor = value.shape = None
+                value.tensor = None
 
     def infer(self, node: Node, *, learn: bool = True) -> None:
-        super().infer(node, learn=learn)
+        super().infer(node, learn=learn and self.learns)
         if node.op in _SIZE_ARITHMETIC:
             self._fold(node)
         elif (branch := taken_branch(node)) is not None:

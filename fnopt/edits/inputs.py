@@ -1,94 +1,85 @@
-"""Changing the declarations of a model's inputs: their shapes, and whether they have defaults."""
+"""Removing a model's inputs: those with defaults, those that are set to a constant, and those that nothing reads."""
 
 from __future__ import annotations
 
-import operator
-from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from fnopt.edits.changes import InputShape
-from fnopt.errors import UsageError, listing
+from fnopt.edits.cuts import remove_unneeded
+from fnopt.edits.lookup import find_input
+from fnopt.errors import UsageError, summary
 from fnopt.graph.from_ir import FIRST_IR_WITH_DEFAULTS
+from fnopt.graph.shape_notes import fixed_sizes
+from fnopt.model.extra_fields import names_used_in_training
 
 
 def freeze_defaults(model: ir.Model) -> None:
     """Turn the inputs that have a default into constants."""
     inputs = model.graph.inputs
-    if any(value.is_initializer() for value in inputs):
-        inputs[:] = [value for value in inputs if not value.is_initializer()]
+    inputs[:] = [value for value in inputs if not value.is_initializer()]
+    if model.graph.initializers:
         model.ir_version = max(model.ir_version, FIRST_IR_WITH_DEFAULTS)
 
 
-def fix_shapes(graph: ir.Graph, sizes: Mapping[str, int], shapes: Mapping[str, InputShape]) -> dict[str, int]:
-    """Set dimensions by name, and then whole shapes by input.
-
-    Returns the names of dimensions that now have one size in all the inputs that carried them, with that size.
-    """
-    names = {value: dim_names(value.shape) for value in graph.inputs}
-    _fix_dims(graph, sizes)
-    for input_name, shape in shapes.items():
-        _fix_shape(_input(graph, input_name), shape)
-    became: dict[str, set[int | ir.SymbolicDim]] = defaultdict(set)
-    for value, old_names in names.items():
-        for name, dim in zip(old_names, value.shape or (), strict=False):
-            if name:
-                became[name].add(dim)
-    return {name: size for name, dims in became.items() if len(dims) == 1 and isinstance(size := dims.pop(), int)}
+def set_inputs(model: ir.Model, values: Mapping[str, Any]) -> None:
+    """Turn these inputs into constants."""
+    if values and model.ir_version < FIRST_IR_WITH_DEFAULTS:  # There the initializers are constants already.
+        freeze_defaults(model)
+        model.ir_version = FIRST_IR_WITH_DEFAULTS
+    for name, given in values.items():
+        value = find_input(model.graph, name)
+        array = _shaped(value, _typed(value, given))
+        is_text = value.dtype == ir.DataType.STRING
+        value.const_value = ir.StringTensor(np.char.encode(array).astype(object)) if is_text else ir.Tensor(array)
+        value.shape = ir.Shape(array.shape)
+        model.graph.inputs.remove(value)
+        model.graph.initializers.add(value)
 
 
-def dim_names(shape: ir.Shape | None) -> list[str | None]:
-    return [None if isinstance(dim, int) else dim.value for dim in shape or ()]
+def drop_unused(model: ir.Model, control_rets: Collection[str]) -> None:
+    """Remove the inputs that no output and no control node depends on."""
+    remove_unneeded(model, control_rets)
+    graph, trained = model.graph, names_used_in_training(model)
+    for value in list(graph.inputs):
+        if not (value.uses() or value.is_graph_output() or value.name in trained):
+            graph.inputs.remove(value)
+            graph.initializers.pop(value.name or "", None)
 
 
-def _input(graph: ir.Graph, name: str) -> ir.Value:
-    required = [value for value in graph.inputs if not value.is_initializer()]
-    if not name and len(required) == 1:
-        return required[0]
-    found = next((value for value in graph.inputs if value.name == name), None)
-    if found is None:
-        problem = f"the model has no input {name!r}" if name else "say which input the shape is for"
-        raise UsageError(f"{problem}; its inputs are {listing(value.name for value in required)}")
-    return found
-
-
-def _fix_dims(graph: ir.Graph, sizes: Mapping[str, int]) -> None:
-    names = {value: dim_names(value.shape) for value in graph.inputs}
-    known = dict.fromkeys(name for dims in names.values() for name in dims if name)
-    for name, size in sizes.items():
-        if name not in known:
-            raise UsageError(f"no input has a dimension {name!r}; the named ones are {listing(known)}")
-        if _size(size, name) is None:
-            raise UsageError(f"the dimension {name!r} cannot have the size {size!r}")
-    for value, dims in names.items():
-        if any(name in sizes for name in dims):
-            _fix_shape(value, [sizes.get(name or "") for name in dims])
-
-
-def _fix_shape(value: ir.Value, wanted: InputShape) -> None:
-    if not isinstance(value.type, ir.TensorType):
-        raise UsageError(f"the input {value.name!r} is not a tensor")
-    if isinstance(wanted, str) or not isinstance(wanted, Collection):
-        raise UsageError(f"the shape of {value.name!r} must be a list of sizes, not {wanted!r}")
-    shape = ir.Shape([None] * len(wanted)) if value.shape is None else value.shape.copy()
-    misfit = UsageError(f"the input {value.name!r} has the shape {shape}, which {list(wanted)} does not fit")
-    if len(shape) != len(wanted):
-        raise misfit
-    for axis, (declared, given) in enumerate(zip(shape, wanted, strict=True)):
-        dim = given if isinstance(given, str) else _size(given, value.name)
-        if dim is not None:
-            if isinstance(declared, int) and 0 <= declared != dim:
-                raise misfit
-            shape[axis] = dim
-    value.shape = shape
-
-
-def _size(given: int | None, owner: str | None) -> int | None:
+def _typed(value: ir.Value, given: Any) -> np.ndarray:
+    """Convert what the user has given to the input's type, unless that would change a number beyond rounding."""
+    if not isinstance(value.type, ir.TensorType) or not value.dtype:
+        raise UsageError(f"the input {value.name!r} is not a tensor, so it cannot be set")
+    problem = f"the input {value.name!r} is of the type {value.dtype.name.lower()}"
     try:
-        size = -1 if given is None else operator.index(given)
-    except TypeError:
-        size = -2
-    if not -1 <= size < 2**63:
-        raise UsageError(f"{given!r} is no size for {owner!r}")
-    return None if size == -1 else size
+        array = np.asarray(given)
+        if value.dtype == ir.DataType.STRING:
+            return array.astype(str)
+        if array.dtype.kind in "OSU":
+            raise UsageError(f"{problem}, and {given!r} is no number, list of numbers or .npy file")
+        with np.errstate(all="ignore"):
+            typed = array.astype(value.dtype.numpy())
+    except ValueError as error:
+        raise UsageError(f"{problem}, and its value is no regular array: {summary(error)}") from None
+    is_rounded = value.dtype.is_floating_point()
+    if (wrong := array[np.isfinite(typed) != np.isfinite(array) if is_rounded else typed != array]).size:
+        raise UsageError(f"{problem}, which cannot hold {wrong[0]}")
+    return typed
+
+
+def _shaped(value: ir.Value, array: np.ndarray) -> np.ndarray:
+    """Fit the array to the input's shape. A single number fills a shape that is fixed."""
+    sizes = fixed_sizes(value.shape)
+    if value.shape is None:
+        return array
+    if array.ndim == 0 and None not in sizes:
+        return np.full([size or 0 for size in sizes], array)
+    if not sizes and array.size == 1:
+        return array.reshape(())
+    if array.ndim != len(sizes) or any(size not in (None, own) for size, own in zip(sizes, array.shape, strict=True)):
+        hint = "; fix its shape with --input-shape, or give a list" if array.ndim == 0 else ""
+        raise UsageError(f"the input {value.name!r} has the shape {value.shape}, not {list(array.shape)}{hint}")
+    return array

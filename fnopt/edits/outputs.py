@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from fnopt.edits.analysis import Analysis
-from fnopt.edits.inputs import dim_names
 from fnopt.graph.dims import static
 from fnopt.graph.nodes import ABSENT, Node, Value
 from fnopt.graph.operators import BROADCASTING, UNARY
 from fnopt.graph.shape_notes import refreshed_shape
+from fnopt.graph.spelling import UNKNOWN, Speller, dim_name
 
 _SIZED_BY_DATA = {"Compress", "ImageDecoder", "Loop", "NonMaxSuppression", "NonZero", "StringSplit", "Unique"}
 _KEEP_SIZES = {*UNARY, *BROADCASTING, "CastLike", "Clip", "DequantizeLinear", "Dropout", "Identity", "QuantizeLinear"}
@@ -21,16 +21,38 @@ _KEEP_SIZES |= {"BatchNormalization", "InstanceNormalization", "LayerNormalizati
 _KEEP_THE_BATCH = {"AveragePool", "Conv", "ConvTranspose", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"}
 
 
-def describe_outputs(analysis: Analysis, outputs: Sequence[ir.Value], notes: list[str]) -> None:
-    """Give these outputs the types and shapes that follow from the inputs."""
+def describe_outputs(analysis: Analysis, outputs: Sequence[ir.Value], *, with_names: bool) -> None:
+    """Give these outputs the shapes that follow from the inputs, and if wanted, a name for each dynamic dimension."""
+    speller = Speller(analysis.working.graph.inputs)
     for output in outputs:
         derived = analysis.working.values[output]
-        if derived.dtype is not None and output.type is None:
-            output.dtype = derived.dtype
         if derived.shape is not None and not output.is_graph_input():
             output.shape = refreshed_shape(derived, output.shape)
-        if output.type is None:
-            notes.append(f"The type of the output {output.name!r} cannot be derived, so the model does not declare it.")
+            if with_names:
+                output.shape = _with_names(output.shape, speller.shape(derived) or [])
+
+
+def _with_names(shape: ir.Shape, spelled: list[int | str]) -> ir.Shape:
+    for axis, name in enumerate(spelled):
+        if name != UNKNOWN and not dim_name(shape[axis]):
+            shape = shape.copy()
+            shape[axis] = name
+    return shape
+
+
+def forget_shapes(model: ir.Model) -> None:
+    """Drop the declared shapes that a changed input may have made wrong. An output keeps its rank."""
+    for graph in (model.graph, *(function.graph for function in model.functions.values())):
+        inner = (value for body in graph.subgraphs() for value in body.inputs if value.shape and len(value.shape) > 1)
+        for value in (*inner, *(value for node in graph.all_nodes() for value in node.outputs)):
+            if value.shape is not None and value.is_graph_output() and value.graph is model.graph:
+                value.shape = ir.Shape([None if isinstance(dim, int) else dim for dim in value.shape])
+            else:
+                value.shape = None
+
+
+def dim_names(shape: ir.Shape | None) -> list[str | None]:
+    return list(map(dim_name, shape or ()))
 
 
 def fix_named_sizes(analysis: Analysis, outputs: Sequence[ir.Value], sizes: Mapping[str, int]) -> None:

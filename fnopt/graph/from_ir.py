@@ -28,10 +28,12 @@ SUBGRAPH = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 @dataclass(frozen=True)
 class Promises:
-    """What the user has promised about the dynamic dimensions of the inputs."""
+    """What the user has promised about the dynamic dimensions of the inputs, and about the model's own notes."""
 
     nonempty: bool = False
     one_size_per_name: bool = False
+    has_right_notes: bool = False
+    """Whether the shapes in `value_info` hold for the outputs of the operators that fnopt does not know."""
 
 
 @dataclass

@@ -1,30 +1,37 @@
-"""Choosing the shapes to declare in a written graph, so that they do not mislead a runtime.
+"""Declaring the derived types and shapes in a written graph, in a way that does not mislead a runtime.
 
 ONNX Runtime gives one tensor's memory to another whose shape has the same names, and fails if that one is larger. It
 also passes the names on from node to node, unless a note says otherwise. A model may well use one name for two sizes,
 and whether that fails depends on the order of its nodes, which rewriting changes. So in the notes each name stands for
 one derived size. Inputs and outputs stay as declared, and where their names mislead, the values computed from them get
-notes. No others do: with more names, ONNX Runtime makes fusions that are slower on a CPU.
+notes even if the user wants none.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import onnx_ir as ir
 
 from fnopt.graph.dims import Dim, Shape, static
 from fnopt.graph.nodes import Graph, Node, Value
+from fnopt.graph.spelling import UNKNOWN, Speller, dim_name
+
+Notes: TypeAlias = Literal["all", "needed", "unchanged"]
+"""Which inner tensors get a note: all that can, those that a runtime needs, or the same as in the source."""
 
 
 class ShapeNotes:
     """Declares the shapes of a written graph. Call `see_inputs` for each graph, then `write` for each node in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, main: Graph, wanted: Notes) -> None:
+        self._wanted, self._speller = wanted, Speller(main.inputs)
         self._sizes: dict[str, Dim] = {}
         """The one size that each name stands for."""
         self._names: dict[Dim, str] = {}
         self._suffixes: dict[str, int] = {}
+        self._written: dict[tuple[Shape, bool], ir.Shape] = {}
         self._misleading: set[Value] = set()
         """The values whose dimensions a runtime may know by the names of other sizes."""
 
@@ -35,22 +42,26 @@ class ShapeNotes:
                 self._misleading.add(value)
 
     def write(self, node: Node, outputs: Sequence[ir.Value], declared: set[ir.Value]) -> None:
-        """Set the shapes of `outputs`, the written outputs of `node`. Those in `declared` stay as they are."""
-        is_misled = not self._misleading.isdisjoint(node.reads()) or (bool(node.bodies) and self._results_mislead(node))
-        # onnx's inference for this version passes a dynamic size's name on, although the Slice has cut it.
-        is_misled |= node.op == "Slice" and node.signature is not None and node.signature.since == 10
+        """Set the types and shapes of the written outputs of `node`. Those in `declared` stay as they are."""
+        if self._wanted == "unchanged":
+            return
+        is_misled = self._wanted == "needed" and self._is_misled(node)
         for value, output in zip(node.outputs, outputs, strict=True):
-            if output in declared or value.shape is None or value.dtype is None:
+            if output in declared or (value.shape is None and not node.is_standard):
                 if not self._is_truthful(output.shape, value.shape) or is_misled:
                     self._misleading.add(value)
-            elif output.name and is_misled and static(value.shape) is None:
-                output.type = output.type or ir.TensorType(value.dtype)
-                output.shape = self._renamed(refreshed_shape(value, output.shape), value.shape, name_all=True)
-            elif output.shape is not None:
-                output.shape = self._renamed(refreshed_shape(value, output.shape), value.shape, name_all=False)
+            elif value.dtype and output.name and (self._wanted == "all" or (is_misled and not static(value.shape))):
+                output.type = ir.TensorType(value.dtype, denotation=output.type.denotation if output.type else None)
+                output.shape = None if value.shape is None else self._note(value.shape, _is_a_residual(value))
+                self._misleading.update([value] if value.shape is None and is_misled else ())
+            else:
+                output.type, output.shape = output.type if value.dtype is None else None, None
 
-    def _results_mislead(self, node: Node) -> bool:
-        return not all(
+    def _is_misled(self, node: Node) -> bool:
+        # onnx's inference for this version passes a dynamic size's name on, although the Slice has cut it.
+        if node.op == "Slice" and node.signature is not None and node.signature.since == 10:
+            return True
+        return not self._misleading.isdisjoint(node.reads()) or not all(
             self._is_truthful(declared.shape, value.shape)
             for body in node.subgraphs()
             if body.origin is not None
@@ -58,18 +69,18 @@ class ShapeNotes:
         )
 
     def _is_truthful(self, declared: ir.Shape | None, derived: Shape | None) -> bool:
-        names = [_name_of(dim) for dim in declared or ()]
+        names = [dim_name(dim) for dim in declared or ()]
         if derived is None or len(derived) != len(names):
             return not any(names)
         return [name and self._name(size, name) for name, size in zip(names, derived, strict=True)] == names
 
-    def _renamed(self, note: ir.Shape, derived: Shape, *, name_all: bool) -> ir.Shape:
-        for axis, (noted, size) in enumerate(zip(note, derived, strict=True)):
-            name = _name_of(noted)
-            if not isinstance(size, int) and (name or name_all) and (own := self._name(size, name)) != name:
-                note = note.copy()
-                note[axis] = own
-        return note
+    def _note(self, shape: Shape, is_set_apart: bool) -> ir.Shape:
+        if (key := (shape, is_set_apart)) not in self._written:
+            dims = [dim if isinstance(dim, int) else self._name(dim, None) for dim in shape]
+            if is_set_apart and (axis := next((i for i, dim in enumerate(dims) if isinstance(dim, str)), -1)) >= 0:
+                dims[axis] = self._new_name(str(dims[axis]), shape[axis])
+            self._written[key] = ir.Shape(dims, frozen=True)
+        return self._written[key]
 
     def _name(self, size: Dim, wanted: str | None) -> str:
         """Return a name for `size`: `wanted`, unless another size has that name."""
@@ -77,12 +88,29 @@ class ShapeNotes:
             self._names.setdefault(size, wanted)
             return wanted
         if size not in self._names:
-            name = stem = wanted or "size"
-            while name in self._sizes:
-                self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
-                name = f"{stem}_{self._suffixes[stem]}"
-            self._sizes[name], self._names[size] = size, name
+            self._names[size] = self._new_name(wanted or self._speller.size(size).replace(UNKNOWN, "size"), size)
         return self._names[size]
+
+    def _new_name(self, stem: str, size: Dim) -> str:
+        name = stem
+        while name in self._sizes:
+            self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}_{self._suffixes[stem]}" if stem.isidentifier() else f"({stem})_{self._suffixes[stem]}"
+        self._sizes[name] = size
+        return name
+
+
+def _is_a_residual(value: Value) -> bool:
+    """Tell whether the value is the branch of a residual sum that is normalized next.
+
+    It gets a second name for one of its sizes. If the names in both operands agreed, ONNX Runtime would fuse the sum
+    and the norm into an operator that takes five times as long on a CPU.
+    """
+    addition = value.reader() if value.rank == 3 else None
+    if addition is None or addition.op != "Add" or any(each.shape != value.shape for each in addition.inputs):
+        return False
+    is_first = value is next((each for each in addition.inputs if each.reader()), None)
+    return is_first and any(reader.op in ("LayerNormalization", "ReduceMean") for reader, _ in addition.output.uses)
 
 
 def refreshed_shape(value: Value, note: ir.Shape | None) -> ir.Shape:
@@ -108,7 +136,3 @@ def may_be_wrong(declared: ir.Shape | None, value: Value) -> bool:
     if value.shape is None:
         return bool(numbers)
     return len(declared) != len(value.shape) or any(value.shape[axis] != dim for axis, dim in numbers.items())
-
-
-def _name_of(dim: int | ir.SymbolicDim) -> str | None:
-    return None if isinstance(dim, int) else dim.value or None

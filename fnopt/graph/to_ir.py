@@ -11,18 +11,18 @@ import onnx_ir as ir
 from fnopt.graph.from_ir import WorkingGraph
 from fnopt.graph.names import Names
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
-from fnopt.graph.shape_notes import ShapeNotes, may_be_wrong
+from fnopt.graph.shape_notes import Notes, ShapeNotes, may_be_wrong
 from fnopt.graph.writer import GraphWriter, holds_list_of_graphs
 from fnopt.model.weights import LARGE
 
 
-def to_ir(working: WorkingGraph) -> ir.Graph:
+def to_ir(working: WorkingGraph, notes: Notes = "unchanged") -> ir.Graph:
     """Return a new graph. Neither the working graph nor its source is changed."""
-    return _IrWriter(working).write(working.graph)
+    return _IrWriter(working, notes).write(working.graph)
 
 
 class _IrWriter(GraphWriter[ir.Value]):
-    def __init__(self, working: WorkingGraph) -> None:
+    def __init__(self, working: WorkingGraph, notes: Notes) -> None:
         main = working.graph
         assert main.origin is not None
         interface: tuple[Value | ir.Value, ...] = (*main.inputs, *main.defaults, *main.origin.outputs, *working.kept)
@@ -30,7 +30,7 @@ class _IrWriter(GraphWriter[ir.Value]):
         self._working = working
         self._node_names = Names(node.name for node in working.control_nodes)
         self._constants = _homes(main, [main, *self.bodies])
-        self._notes = ShapeNotes()
+        self._notes = ShapeNotes(main, "unchanged" if working.is_function else notes)
         self._domains = working.inlined_domains.union(main.origin.opset_imports)
 
     def new_value(self, name: str, value: Value, declared: ir.Value | None) -> ir.Value:
@@ -73,7 +73,7 @@ class _IrWriter(GraphWriter[ir.Value]):
             written = self._write_node(node, node_names, nodes)
             self._notes.write(node, written.outputs, fixed)
             nodes.append(written)
-        nodes += (_identity(self.values[value], copy) for value, copy in copies)
+        nodes += (self._identity(self.values[value], copy) for value, copy in copies)
         opsets = {domain: opset for domain, opset in self._working.opset_imports.items() if domain in self._domains}
         return ir.Graph(
             [self.values[value] for value in graph.inputs],
@@ -95,11 +95,15 @@ class _IrWriter(GraphWriter[ir.Value]):
             if written not in outputs:
                 written.type, written.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
             if self._working.is_function and graph.parent is None:
-                nodes.append(ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], outputs=[written], name=""))
+                name, value = self._node_names.claim(f"{written.name}/Constant"), ir.AttrTensor("value", tensor)
+                nodes.append(ir.Node("", "Constant", [], [value], outputs=[written], name=name))
             else:
                 written.const_value = tensor
                 initializers.append(written)
         return nodes, initializers
+
+    def _identity(self, source: ir.Value, copy: ir.Value) -> ir.Node:
+        return ir.Node("", "Identity", [source], outputs=[copy], name=self._node_names.claim(f"{copy.name}/Identity"))
 
     def _write_body(self, body: Graph, before: list[ir.Node]) -> ir.Graph:
         """Write a subgraph, and append to `before` the Identity nodes that it needs ahead of its own node."""
@@ -107,7 +111,7 @@ class _IrWriter(GraphWriter[ir.Value]):
         copied = {value for value in reads if value.tensor is not None and value.nbytes < LARGE}  # it gets its own
         outer = {value: self.values.pop(value) for value in copied if value in self.values}
         with self.entering(body) as copies:
-            before += itertools.starmap(_identity, copies)
+            before += itertools.starmap(self._identity, copies)
             graph = self.write(body)
         for value in copied:
             self.values.pop(value, None)
@@ -156,10 +160,6 @@ def _homes(main: Graph, graphs: list[Graph]) -> dict[Graph, list[Value]]:
     for (value, _), home in homes.items():
         constants[home].append(value)
     return constants
-
-
-def _identity(source: ir.Value, copy: ir.Value) -> ir.Node:
-    return ir.Node("", "Identity", [source], outputs=[copy], name="")
 
 
 def _carry_sharding(origin: ir.Node, node: ir.Node) -> None:

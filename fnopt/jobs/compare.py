@@ -19,7 +19,7 @@ from fnopt.errors import Error, InputError, UsageError, VerificationError, Worke
 from fnopt.jobs.batch.workers import Workers
 from fnopt.jobs.compile import compile
 from fnopt.jobs.optimize import optimize
-from fnopt.jobs.run_files import accepted_feed
+from fnopt.jobs.run_files import accepted_feed, shapes_of
 from fnopt.jobs.verify import verify_models
 from fnopt.outcome import Verification
 from fnopt.passes.sequence import PassSequence
@@ -49,6 +49,8 @@ class Trial:
     quality: float | None = None
     """The mean score of the worst output on the inputs that were kept back, if there are real inputs."""
     lossy: bool = False
+    shapes: dict[str, list[int]] | None = None
+    """The shape of each input on which the latency was measured."""
 
 
 def compare_passes(
@@ -147,7 +149,7 @@ def _feed(original: Path, given: Sequence[Feed]) -> Feed | None:
     try:
         executable = compile(original, passes=(), verify=False, cache=False)
         if not given:
-            return accepted_feed(executable)
+            return accepted_feed(executable, realistic=True)
         executable.run(None, given[0])
     except Error as error:
         if given and isinstance(error, InputError):
@@ -169,5 +171,5 @@ def _timed(trial: Trial, path: Path, feed: Feed | None) -> Trial:
     except Error as error:
         trial.reason = "; ".join(filter(None, [trial.reason, f"it does not run: {error}"]))
     else:
-        trial.latency = statistics.median(samples)
+        trial.latency, trial.shapes = statistics.median(samples), shapes_of(executable, feed)
     return trial

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import tempfile
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from fnopt import metrics
 from fnopt.cache.entries import Draft
@@ -17,6 +18,7 @@ from fnopt.model.sources import watching
 from fnopt.runtime.executable import Executable
 from fnopt.runtime.interface import Interface
 from fnopt.runtime.plan import Placement, Plan
+from fnopt.runtime.profile import Profile
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -26,9 +28,9 @@ if TYPE_CHECKING:
 
 
 class CompiledExecutable(Executable):
-    def __init__(self, plan: Plan, report: Report, get_model: Callable[[], ir.Model]) -> None:
+    def __init__(self, plan: Plan, report: Report, get_model: Callable[[], ir.Model], request: Request) -> None:
         super().__init__(plan)
-        self._get_model = get_model
+        self._get_model, self._context, self._kernels = get_model, request.context(), request.kernels
         self.report = report
         """What the pass did."""
 
@@ -36,6 +38,22 @@ class CompiledExecutable(Executable):
     def model(self) -> ir.Model:
         """The optimized model."""
         return self._get_model()
+
+    def profile_nodes(self, input_feed: Mapping[str, Any]) -> Profile:
+        """Like `profile`, but also time each node inside ONNX Runtime. This opens the sessions anew, and runs twice."""
+        if not self._context.jit_level:
+            return self.profile(input_feed)
+        from fnopt.runtime.interpreter import PlanContext
+        from fnopt.runtime.ort.profiling import ProfiledSessions
+        from fnopt.runtime.planner import plan
+
+        with tempfile.TemporaryDirectory(prefix="fnopt-profile-") as folder:
+            sessions = ProfiledSessions(self._context.devices, self._context.jit_level, folder)
+            executable = Executable(plan(PlanContext(self.model, self._kernels, sessions, self.report.control_rets)))
+            executable.run(None, input_feed)  # A session's first run is slow.
+            profile = executable.profile(input_feed)
+            profile.events.extend(sorted(sessions.events_within(profile.events), key=lambda event: event.start))
+        return profile
 
 
 @with_keywords_of(Request)
@@ -79,7 +97,7 @@ def _planned(
     result = job.result()
     with watching(job.files):
         made = plan(PlanContext(result.read_only_model(), request.kernels, sessions(), result.control_rets))
-    return CompiledExecutable(made, result.report, result.read_only_model), made
+    return CompiledExecutable(made, result.report, result.read_only_model, request), made
 
 
 def _through_the_cache(job: CachedOptimization, request: Request) -> CompiledExecutable:
@@ -94,7 +112,7 @@ def _through_the_cache(job: CachedOptimization, request: Request) -> CompiledExe
         report = job.report_in(entry.facts["report"])
         report.seconds = time.perf_counter() - start
         plan = Plan(Interface.from_plain(entry.facts["interface"]), placement, session)
-        return CompiledExecutable(plan, report, lambda: job.result().model)
+        return CompiledExecutable(plan, report, lambda: job.result().model, request)
 
     def for_this_graph() -> Sessions:
         sessions.prefix = job.checksum and job.keys.sessions(job.key, job.checksum)

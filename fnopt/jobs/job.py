@@ -15,7 +15,7 @@ import onnx_ir as ir
 from fnopt import metrics, notices
 from fnopt.context import PassContext
 from fnopt.edits.changes import Changes
-from fnopt.edits.prepare import prepare
+from fnopt.edits.prepare import models_by_rows, prepare
 from fnopt.errors import Error, ModelError, PassError, PassSkippedWarning, UsageError, VerificationError, listing
 from fnopt.graph.analysis import expect_two_analyses
 from fnopt.jobs.blame import Blame
@@ -41,6 +41,8 @@ class Job:
         self._control_rets = request.context().control_rets
         self._pass_seconds, self._may_need_repair = 0.0, True
         self._stages_done = 0
+        self._has_new_batch: bool | None = None
+        """It is None until the model has been prepared, which a result from the cache may not have needed."""
         self._unchanged: ir.Model | None = None
         """The prepared model, if the pass is known to leave its graphs as they are."""
 
@@ -70,6 +72,7 @@ class Job:
         report.rule_hits = _plain_counts(context.rule_hits)
         report.notes += [*map(str, context.notes), *self._notes_on_the_budget()]
         report.details = [{str(key): _plain_cell(cell) for key, cell in row.items()} for row in context.details]
+        report.near_misses = context.near_misses
         report.control_rets = list(context.control_rets)
         report.control_rets_updated = report.control_rets != self._control_rets
         return model, report
@@ -88,13 +91,25 @@ class Job:
 
     def verify(self, model: ir.Model, report: Report) -> Verification | None:
         """Compare the result with the prepared source, and raise VerificationError if it fails."""
-        request = self._request
-        if request.checks is None:
+        if (checks := self._request.checks) is None:
             return None
-        verifier = Verifier(request.checks, request.kernels)
+        verifier, changes = Verifier(checks, self._request.kernels), self._request.changes
+        verification = self._compare(verifier, model, report)
+        if self._has_new_batch is None and changes.input_shapes:
+            self._prepared(changes)
+        if self._has_new_batch and verification.outcome != "mismatch":
+            source = self._source.to_model()
+            repair_type_notes(source)
+            verification = verifier.with_rows_checked(
+                verification, *models_by_rows(source, changes, self._control_rets)
+            )
+        return verifier.conclude(verification, self._source.label)
+
+    def _compare(self, verifier: Verifier, model: ir.Model, report: Report) -> Verification:
+        request = self._request
         has_run = report.pass_name is not None and report.pass_error is None
         if not has_run and request.changes.opset is None:
-            return verifier.conclude(verifier.compare(None, model, source=self._source.to_model), self._source.label)
+            return verifier.compare(None, model, source=self._source.to_model)
         measuring = self._budget if has_run else None
         budget = measuring if any(stage.is_lossy for stage in report.stages) else None
         reference = measuring.original.model if measuring else self._reference()
@@ -126,7 +141,7 @@ class Job:
             prepared = functools.partial(self._prepared, request.changes)
             if request.changes.opset is None or not is_wrong(prepared()):  # or else the new opset is at fault
                 Blame(self._sequence, prepared, self._context, is_wrong).assign(verification, report.stages)
-        return verifier.conclude(verification, self._source.label)
+        return verification
 
     @functools.cached_property
     def _budget(self) -> Budget | None:
@@ -176,7 +191,9 @@ class Job:
         if self._may_need_repair:
             notes += (repairs := repair_type_notes(model))
             self._may_need_repair = bool(repairs)
-        return prepare(model, changes, self._control_rets, notes)
+        prepared = prepare(model, changes, self._control_rets, notes)
+        self._has_new_batch = prepared.has_new_batch
+        return prepared.model
 
 
 def _record(result: StageResult, report: Report) -> None:

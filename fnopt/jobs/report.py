@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fnopt.context import NearMiss
 from fnopt.model.save import Saved
 from fnopt.outcome import Verification
 
@@ -74,6 +75,8 @@ class Report:
     stages: list[StageReport] = field(default_factory=list)
     details: list[dict[str, str | float]] = field(default_factory=list)
     """The rows that the pass has reported, such as one for each layer."""
+    near_misses: list[NearMiss] = field(default_factory=list)
+    """The patterns that rules have left as they are, and why."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields in the types that JSON has."""
@@ -92,7 +95,8 @@ class Report:
     def from_entry(cls, plain: dict[str, Any], source: str, source_bytes: int | None) -> Report:
         parts: dict[str, Any] = {name: NodeCounts(**plain[name]) for name in ("before", "after")}
         parts["verification"] = plain["verification"] and Verification.from_dict(plain["verification"])
-        parts["stages"] = [StageReport(**stage) for stage in plain.get("stages", ())]
+        parts["stages"] = [StageReport(**stage) for stage in plain["stages"]]
+        parts["near_misses"] = [NearMiss(**each) for each in plain["near_misses"]]
         return dataclasses.replace(cls(**plain | parts), source=source, source_bytes=source_bytes)
 
 

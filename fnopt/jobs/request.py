@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from fnopt.cache.job_keys import JobKeys
 from fnopt.context import PassContext, ignore_progress, names
-from fnopt.edits.changes import Changes, InputShape
+from fnopt.edits.changes import Changes, Edits, InputShape
 from fnopt.errors import UsageError
 from fnopt.options import as_keywords
 from fnopt.registry import PassChoice, PassRegistry, global_registry, registry_of
@@ -55,6 +55,10 @@ class Request:
         input_shapes: Mapping[str, InputShape] | None = None,
         dims: Mapping[str, int] | None = None,
         outputs: Sequence[str] | None = None,
+        start_at: Sequence[str] = (),
+        set_inputs: Mapping[str, Any] | None = None,
+        drop_unused_inputs: bool = False,
+        rename: Mapping[str, str] | None = None,
         freeze_defaults: bool = False,
         opset: int | None = None,
         exact_opset: bool = False,
@@ -87,8 +91,17 @@ class Request:
         self.registry.load_default()
         self.kernels, self.trust_host_kernels = gather_host_kernels(host_kernels), trust_host_kernels
         self._context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(self.kernels))
-        chosen = None if outputs is None else names(outputs)
-        self.changes = Changes(input_shapes or {}, dims or {}, chosen, freeze_defaults, opset, exact_opset)
+        edits = Edits(
+            input_shapes=input_shapes,
+            dims=dims,
+            outputs=outputs,
+            start_at=start_at,
+            set_inputs=set_inputs,
+            drop_unused_inputs=drop_unused_inputs,
+            rename=rename,
+            freeze_defaults=freeze_defaults,
+        )
+        self.changes = Changes.of(edits, opset, exact_opset=exact_opset)
         promises = self._switches_that_are_on()
         self.samples, self.goals, self.progress = Samples.of(feeds), Goals.parse(quality, ignore_padding), progress
         self.has_budget = self.registry.sequence.lossy and bool(self.samples)

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from fnopt.model.weights import Array
 
 
-def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
-    """Return the first generated inputs on which the model runs."""
+def accepted_feed(executable: CompiledExecutable, *, realistic: bool) -> dict[str, Any]:
+    """Return the first generated inputs on which the model runs. They are small, unless `realistic` is set."""
     # A cached model on given inputs needs no onnx.
     from fnopt.verify.inputs.ordinary import TOO_LARGE, sample_feeds
 
     reason = TOO_LARGE
-    for group in sample_feeds(executable.model):
+    for group in sample_feeds(executable.model, realistic=realistic):
         try:
             executable.run(None, group[0])
         except RunError as error:
@@ -33,6 +33,11 @@ def accepted_feed(executable: CompiledExecutable) -> dict[str, Any]:
         else:
             return group[0]
     raise InputError(f"the model runs on no generated input: {reason}; give some with --inputs")
+
+
+def shapes_of(executable: CompiledExecutable, feed: Mapping[str, Any]) -> dict[str, list[int]]:
+    arrays = {name or executable.get_inputs()[0].name: value for name, value in feed.items()}
+    return {name: list(value.shape) for name, value in arrays.items() if isinstance(value, np.ndarray)}
 
 
 def named_arrays(executable: CompiledExecutable, outputs: list[Any]) -> dict[str, Array]:

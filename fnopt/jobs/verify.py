@@ -6,14 +6,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import onnx_ir as ir
 
 from fnopt import metrics
+from fnopt.edits.changes import Changes, Edits
+from fnopt.edits.prepare import models_by_rows, prepare
 from fnopt.errors import UsageError, VerificationError
 from fnopt.graph.from_ir import Promises
+from fnopt.graph.shape_notes import fixed_sizes
 from fnopt.jobs.request import Checks
 from fnopt.model.load import ModelLike, load
 from fnopt.model.memory import collection_paused
@@ -80,6 +83,18 @@ class Verifier:
             verification.quality, verification.performance = measured.quality, measured.performance
         return verification
 
+    def with_rows_checked(self, verification: Verification, by_rows: ir.Model, at_once: ir.Model) -> Verification:
+        """Also verify a change of the batch, on the models that `models_by_rows` has made for that."""
+        rows = Verifier(replace(self.checks, feeds=()), self.host_kernels).compare(by_rows, at_once)
+        if rows.outcome == "not_verifiable" and self.checks.feeds:
+            rows = self.compare(by_rows, at_once, _with_rows_for(by_rows, self.checks.feeds[0]))
+        rows.seconds = verification.seconds = rows.seconds + verification.seconds
+        if rows.outcome != "verified":
+            rows.reason = f"with its new batch, against the original run row by row: {rows.reason}"
+            return rows
+        verification.reason += ". The new batch gives what the original gives row by row"
+        return verification
+
     def conclude(self, verification: Verification, label: str) -> Verification:
         """Add the verification to the metrics, and raise VerificationError if it is a failure."""
         metrics.VERIFICATIONS.add(1, verification.outcome)
@@ -122,12 +137,15 @@ def verify_models(
     nonempty: bool = False,
     trust_names: bool = False,
     host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
+    tensors: bool = False,
+    **edits: Unpack[Edits],
 ) -> Verification:
     """Raise VerificationError unless `candidate` has the interface of `reference` and gives its results.
 
-    With `quality` or `ignore_padding`, the results need only be within that budget on all of `feeds`.
+    With `quality` or `ignore_padding`, the results need only be within that budget on all of `feeds`. The `edits`
+    apply to `reference` first. With `tensors`, the verdict lists the difference at each tensor that both compute.
     """
-    samples, goals = Samples.of(feeds), Goals.parse(quality, ignore_padding)
+    samples, goals, changes = Samples.of(feeds), Goals.parse(quality, ignore_padding), Changes.of(edits)
     has_budget = bool(goals.by_output or ignore_padding)
     if has_budget and not samples:
         raise UsageError("quality is measured on real inputs: give some with --inputs or feeds=")
@@ -136,14 +154,32 @@ def verify_models(
     with collection_paused():
         first, second = load(reference), load(candidate)
         with watching([*first.files, *second.files]):
+            prepared, result = prepare(first.to_model(), changes, (), []), second.to_model()
             if has_budget:
                 from fnopt.verify.budget.budget import Budget
 
-                budget = Budget(first.to_model(), goals, samples[:0], samples, verifier.host_kernels)
-                verification = judge_by_budget(budget, second.to_model())
+                budget = Budget(prepared.model, goals, samples[:0], samples, verifier.host_kernels)
+                verification = judge_by_budget(budget, result)
             else:
-                verification = verifier.compare(first.to_model(), second.to_model())
+                verification = verifier.compare(prepared.model, result)
+            if tensors:
+                from fnopt.verify.tensors import tensor_differences
+
+                feed = verification.feed or (samples[0] if samples else None)
+                verification.tensors = tensor_differences(prepared.model, result, feed, verifier.host_kernels)
+            if prepared.has_new_batch and verification.outcome != "mismatch":
+                verification = verifier.with_rows_checked(verification, *models_by_rows(first.to_model(), changes, ()))
         return verifier.conclude(verification, second.label)
+
+
+def _with_rows_for(model: ir.Model, feed: Mapping[str, Any]) -> dict[str, Any]:
+    """Cut or repeat the rows of a real input, so that it has the fixed sizes that `model` takes."""
+    fitted = {value.name or "": feed.get(value.name or "", feed.get("")) for value in model.graph.inputs}
+    for value in model.graph.inputs:
+        for axis, size in enumerate(fixed_sizes(value.shape)):
+            if size is not None and isinstance(array := fitted[value.name or ""], np.ndarray):
+                fitted[value.name or ""] = array.take(range(size), axis, mode="wrap")
+    return {name: array for name, array in fitted.items() if array is not None}
 
 
 def _save_inputs(feed: Mapping[str, Any]) -> str | None:

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import onnx
 import onnx_ir as ir
@@ -19,6 +19,7 @@ NEWEST = 2**31 - 1
 
 _RUNTIME_DOMAINS = ("", "com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
 _RUNTIME_PREFIX = "onnxruntime"
+_Operand = TypeVar("_Operand")
 
 
 class Parameter(NamedTuple):
@@ -82,6 +83,22 @@ class Signature:
         """Return the element types of `count` outputs, as far as the types of the inputs decide them."""
         return list(_output_types(self, tuple(dtypes), count))
 
+    def sharing_a_type(self, inputs: Sequence[_Operand], outputs: Sequence[_Operand]) -> list[list[_Operand]]:
+        """Group a node's inputs and outputs by their type variable."""
+        groups: dict[str | None, list[_Operand]] = defaultdict(list)
+        for operands, parameters in ((inputs, self.input_parameters), (outputs, self.output_parameters)):
+            for index, operand in enumerate(operands if parameters else ()):
+                groups[_at(parameters, index).variable].append(operand)
+        return [group for variable, group in groups.items() if variable]
+
+    def allows(self, inputs: Sequence[ir.DataType | None], outputs: Sequence[ir.DataType | None]) -> bool:
+        """Tell whether a node may have tensors of these types. None stands for a type that is not known."""
+        return self.misfit(inputs) is None and all(
+            dtype is None or f"tensor({dtype.name.lower()})" in _at(parameters, index).types
+            for dtypes, parameters in ((inputs, self.input_parameters), (outputs, self.output_parameters))
+            for index, dtype in enumerate(dtypes)
+        )
+
     def bind_types(self, dtypes: Sequence[ir.DataType | None]) -> dict[str | None, list[ir.DataType]]:
         """Return the distinct types that the inputs give to each type variable."""
         bound: dict[str | None, list[ir.DataType]] = defaultdict(list)
@@ -131,6 +148,13 @@ def signature_by_name(name: str, opsets: Mapping[str, int]) -> Signature | None:
 def is_operator(name: str) -> bool:
     """Return whether any opset has an operator with this `Signature.name`."""
     return any(signature_by_name(name, opsets) for opsets in ({}, {"": 1}))
+
+
+@functools.cache
+def first_opset_with(name: str) -> int | None:
+    """Return the first opset of its domain that has the operator with this `Signature.name`."""
+    domain, opsets = name.rpartition(".")[0], range(1, onnx.defs.onnx_opset_version() + 1)
+    return next((opset for opset in opsets if signature_by_name(name, {domain: opset})), None)
 
 
 def node_proto(known: Signature, inputs: list[str], output_count: int, attributes: dict[str, Any]) -> onnx.NodeProto:

@@ -18,7 +18,7 @@ from fnopt.stage import PassStage
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-_SHARED_OPTIONS = ("skip", "keep_functions", "nonempty", "trust_names")
+_SHARED_OPTIONS = ("skip", "keep_functions", "nonempty", "trust_names", "trust_value_info", "max_growth", "value_info")
 """These need no stage's name before them. They go to every stage that is made of rules."""
 
 
@@ -74,7 +74,9 @@ class PassSequence:
         """Run each stage with its own options, add what it reports to `context`, and yield its result."""
         graphs: dict[object, Any] = {}
         for stage, options in zip(self.stages, self._with_own_rules(self.split_options(context.options)), strict=True):
-            own = dataclasses.replace(context, options=options, rule_hits=Counter(), notes=[], details=[])
+            own = dataclasses.replace(
+                context, options=options, rule_hits=Counter(), notes=[], details=[], near_misses=[]
+            )
             if not stage.shares_working_graph:
                 graphs.clear()
             own.shared_graphs = graphs if stage.shares_working_graph and len(self.stages) > 1 else None
@@ -90,6 +92,7 @@ class PassSequence:
             context.rule_hits.update(own.rule_hits)
             context.notes += [note for note in own.notes if note not in context.notes]
             context.details += own.details
+            context.near_misses += own.near_misses
             yield StageResult(stage, model, seconds, own.rule_hits, stage.lossy and not own.is_exact)
 
     def split_options(self, options: Mapping[str, Any]) -> list[dict[str, Any]]:

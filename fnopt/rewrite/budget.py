@@ -19,8 +19,12 @@ _LEAST_ALLOWANCE, _GROWTH_PERCENT = 512, 1
 class Budget:
     """The bytes that new constants may take: those of the constants that they replace, plus one small allowance."""
 
-    def __init__(self, weight_bytes: int) -> None:
-        self._allowance = max(_LEAST_ALLOWANCE, weight_bytes * _GROWTH_PERCENT // 100)
+    def __init__(self, weight_bytes: int, allowance: int | None) -> None:
+        self._allowance = (
+            max(_LEAST_ALLOWANCE, weight_bytes * _GROWTH_PERCENT // 100) if allowance is None else allowance
+        )
+        self.refused_bytes = 0
+        """What the latest rewrite would have added, if it was refused for that."""
 
     def admits(self, added: Sequence[Node], replacements: Mapping[Value, Value], must_shrink: bool) -> bool:
         """Tell whether a rewrite fits the budget, and if so charge it."""
@@ -35,6 +39,7 @@ class Budget:
             return False
         cost -= freed + (dying - len(added)) * _NODE_BYTES
         if cost > self._allowance:
+            self.refused_bytes = cost
             return False
         self._allowance -= max(cost, 0)
         return True

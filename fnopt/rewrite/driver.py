@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 
+from fnopt.context import NearMiss
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import UNLISTED, Graph, Node, Value
+from fnopt.kernels.signature import first_opset_with
 from fnopt.rewrite.budget import Budget
 from fnopt.rewrite.options import Options
 from fnopt.rewrite.rewriter import OpsetTooOldError, Rewriter
@@ -31,7 +33,9 @@ class Driver:
         """By rule, in the order in which they first fired."""
         self.wanted: dict[Node, str] = {}
         """Nodes that would become an operator that the opset lacks."""
-        self._inference, self._rules = inference, rules
+        self._inference, self._rules, self._budget = inference, rules, budget
+        self._declined: dict[Node, tuple[str, str, str | None]] = {}
+        """For each node that nearly matches a rule: the rule, the reason and the remedy."""
         self._exact: set[Node] = set()
         self._by_op: dict[str, list[Rule]] = {}
         menders = [rule for rule in rules if rule.mends]
@@ -63,6 +67,15 @@ class Driver:
                 # The next stage sweeps anyway, but its patterns must not meet shapes that could be simpler.
                 if sizes.version == before[0] and (self.hits.total() == before[1] or self._stage != max(Stage)):
                     break
+
+    def near_misses(self) -> list[NearMiss]:
+        nodes: dict[tuple[str, str, str | None], list[Node]] = defaultdict(list)
+        for node, why in self._declined.items():
+            if node.alive:
+                nodes[why].append(node)
+        return [
+            NearMiss(*why, len(each), min(each, key=lambda node: node.position).label) for why, each in nodes.items()
+        ]
 
     def _sweep(self, graph: Graph) -> None:
         for node in graph.sort():
@@ -103,6 +116,8 @@ class Driver:
         rewriter.graph = node.graph
         if self.wanted:
             self.wanted.pop(node, None)  # another rule may have changed the pattern since
+        if self._declined:
+            self._declined.pop(node, None)
         assert node.signature is not None
         rules = self._by_op.get(node.op) if node.op else self._mending[node.signature.name]
         if rules is None:
@@ -114,19 +129,26 @@ class Driver:
                 result = None
                 if node not in self._exact:
                     self.wanted[node] = error.op
+                rewriter.decline(f"the opset has no {error.op}", f"--opset {first_opset_with(error.op)}")
             if result is not None and node in self._exact:
                 if rule.rounds:
                     rewriter.advice[node] = _HELD_BACK
                     result = None
+                    rewriter.decline("its rounding would move quantized activations", "--option requantize=true")
                 self._exact.update(rewriter.drafts)
             if result is None:
                 if rewriter.drafts or rewriter.lifted:
                     rewriter.abandon()
             elif rewriter.commit(node, _by_value(node, result), must_shrink=rule.must_shrink):
                 self._count(rule)
+                rewriter.declined = None
                 if node.alive:
                     self._again[node] = None
                 return
+            elif self._budget.refused_bytes:
+                rewriter.decline("its constants would make the file larger", "--option max_growth=SIZE")
+            if rewriter.declined:
+                self._declined[node], rewriter.declined = (rule.name, *rewriter.declined), None
 
     def _index(self, node: Node) -> list[Rule]:
         started = (rule for rule in self._rules if rule.stage <= self._stage)

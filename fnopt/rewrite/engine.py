@@ -55,7 +55,8 @@ class _Application:
         self._model, self._context, self._rule_set = model, context, rule_set
         self._options = options = Options.parse(context.options, rule_set.names)
         self._rules = [r for r in rule_set.rules if options.allows(r.name) and not (r.rounds and options.exact)]
-        self._budget = Budget(sum(tensor.nbytes for tensor in model.graph.initializers.tensors()))
+        weight_bytes = sum(tensor.nbytes for tensor in model.graph.initializers.tensors())
+        self._budget = Budget(weight_bytes, options.allowed_growth)
         self._advice: Counter[str] = Counter()
         self.missing_operators: Counter[str] = Counter()
 
@@ -70,7 +71,7 @@ class _Application:
     def _main_graph(self) -> WorkingGraph:
         """Return the working graph that the stage before has left, if it suits this one, or else a new one."""
         model, context, options, inlining = self._model, self._context, self._options, self._rule_set.inlining
-        promises = Promises(options.nonempty, options.trust_names)
+        promises = Promises(options.nonempty, options.trust_names, options.trust_value_info)
         shared = {} if context.shared_graphs is None else context.shared_graphs
         working: WorkingGraph | None = shared.pop(promises, None)
         shared.clear()
@@ -117,4 +118,5 @@ class _Application:
         self._context.rule_hits += driver.hits
         self._advice.update(driver.rewriter.advice.values())
         self.missing_operators.update(op for node, op in driver.wanted.items() if node.alive)
-        return to_ir(working)
+        self._context.near_misses += driver.near_misses()
+        return to_ir(working, "all" if self._options.value_info else "needed")

@@ -13,6 +13,7 @@ from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, UNLISTED, Graph, Node, Value
 from fnopt.kernels.signature import Signature, is_operator, signature_by_name
 from fnopt.rewrite.budget import Budget
+from fnopt.rewrite.naming import hand_down_names
 from fnopt.runtime.ort.optimizer import changes_kernels
 
 _State = TypeVar("_State")
@@ -39,6 +40,8 @@ class Rewriter:
         """Whether the user asks for the same bits. A rule that changes them only on some nodes must leave those."""
         self.advice: dict[Node, str] = {}
         """Notes for the user, by the node that each is about. Equal ones are counted, and given once."""
+        self.declined: tuple[str, str | None] | None = None
+        """What the rule that is being tried has given to `decline`."""
         self.graph = working.graph
         """Where new nodes go."""
         self.drafts: list[Node] = []
@@ -52,6 +55,10 @@ class Rewriter:
         if (state := self._states.get(kind)) is None:
             state = self._states[kind] = kind()
         return state
+
+    def decline(self, reason: str, remedy: str | None = None) -> None:
+        """Say why a pattern that nearly matches is left as it is, and which option would help. `--explain` shows it."""
+        self.declined = reason, remedy
 
     def input_with_size(self, size: Dim) -> Value | None:
         """Return the first input of the main graph that has `size` in its shape."""
@@ -154,6 +161,7 @@ class Rewriter:
     def commit(self, root: Node | None, replacements: Mapping[Value, Value], *, must_shrink: bool = False) -> bool:
         """Replace the values and remove what becomes dead. Return False, and change nothing, if that is not allowed."""
         replacements = {old: new for old, new in replacements.items() if old.uses and old is not new}
+        self._budget.refused_bytes = 0
         if self.drafts:
             self.drafts = self._needed_drafts(replacements)
         is_sound = bool(replacements) and all(
@@ -171,12 +179,15 @@ class Rewriter:
             _inherit(old, new)
         for node in drafts:
             if root is not None and node.origin is None:
-                node.name, node.origin = root.name and f"{root.name}/{node.op_type}", root.origin
+                node.name, node.origin = f"{root.label}/{node.op_type}", root.origin
+            node.name = node.name or f"{node.label}/{node.op_type}"
             node.inferred = -1
             self._changed(node)
         for old, new in replacements.items():
             self._redirect(old, new)
-        self.remove_dead([old.producer for old in replacements if old.producer])
+        dead = self.remove_dead([old.producer for old in replacements if old.producer])
+        if drafts:
+            hand_down_names(dead, drafts)
         return True
 
     def abandon(self) -> None:
@@ -184,18 +195,21 @@ class Rewriter:
             self._detach(node)
         self.drafts, self.lifted = [], []
 
-    def remove_dead(self, candidates: list[Node]) -> None:
-        """Remove those of `candidates` that nothing needs, and then all that only they needed."""
+    def remove_dead(self, candidates: list[Node]) -> list[Node]:
+        """Remove those of `candidates` that nothing needs, and then all that only they needed. Return them all."""
+        dead = []
         while candidates:
             node = candidates.pop()
             if not node.alive or node in self.working.control_nodes or any(value.uses for value in node.outputs):
                 continue
+            dead.append(node)
             for value in self._detach(node):
                 if not value.uses:
                     if value.producer:
                         candidates.append(value.producer)
                 elif len(value.uses) == 1:  # many rules wait for a value to have only one reader
                     self._changed(next(iter(value.uses))[0])
+        return dead
 
     def _needed_drafts(self, replacements: Mapping[Value, Value]) -> list[Node]:
         results = set(replacements.values())

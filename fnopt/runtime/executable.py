@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -53,13 +55,13 @@ class Executable:
     def profile(self, input_feed: Mapping[str, Any]) -> Profile:
         """Run once, and time each node on the host and each session."""
         events: list[Event] = []
-        token = recording.set(events)
+        token, start = recording.set(events), time.perf_counter()
         try:
-            if self._session is None:
-                return Profile(self.run(None, input_feed), events)
-            return Profile(list(timed(0, lambda: self.run(None, input_feed), events)), events)
+            run = functools.partial(self.run, None, input_feed)
+            outputs = run() if self._session is None else list(timed(0, run, events))
         finally:
             recording.reset(token)
+        return Profile(outputs, events, time.perf_counter() - start)
 
     def _run_checked(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         places, feed = self._interface.output_places(output_names), self._interface.checked(input_feed)

@@ -32,6 +32,8 @@ class Fragment(GraphWriter[str]):
         """With `interface`, the inputs and then the outputs are as those values declare them, defaults included."""
         super().__init__(nodes, (value.name for value in interface))
         self.weights: dict[str, Value] = {}
+        self.labels: dict[str, str] = {}
+        """For the name of each node and computed value in `proto`, the label of its node in the model."""
         self.values[ABSENT] = ""
         self._domains = {""}
         self._size_names: dict[object, str] = {}
@@ -104,6 +106,7 @@ class Fragment(GraphWriter[str]):
         self._domains.add(node.domain)
         proto.input.extend(map(self._operand, node.inputs))
         proto.output.extend(self.value(value, scope) for value in node.outputs)
+        self.labels.update(dict.fromkeys((proto.name, *proto.output), node.label))
         for attribute in node.attributes:
             if attribute.name not in node.bodies:
                 write_attribute(proto.attribute.add(), attribute)

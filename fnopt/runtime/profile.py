@@ -17,6 +17,9 @@ from fnopt.text import table
 if TYPE_CHECKING:
     from fnopt.graph.nodes import Node
 
+SESSION = "ONNX Runtime"
+"""The operator of an event that is a whole session."""
+
 recording: ContextVar[list[Event] | None] = ContextVar("recording", default=None)
 """The list to which every step, in subgraphs too, adds its time during a profiled run."""
 
@@ -30,25 +33,43 @@ class Event:
     start: float
     seconds: float
     output_bytes: int
+    session: int | None = None
+    """For a node inside a session of ONNX Runtime, or for that session itself, its number."""
 
 
 @dataclass(frozen=True)
 class Profile:
     outputs: list[Any]
     events: list[Event]
+    seconds: float
+    """The time of the whole run."""
 
     def table(self, most: int | None = None) -> str:
         """Return a table with a row for each node, the slowest first."""
+        rows = self._sums(lambda event: (event.name, event.op))[:most]
+        shown = [(*key, runs, f"{seconds * 1e3:.3f}", size) for key, runs, seconds, size in rows]
+        return "\n".join(table([("Node", "operator", "runs", "ms", "output bytes"), *shown]))
+
+    def operator_table(self, most: int | None = None) -> str:
+        """Return a table with a row for each operator, the slowest first."""
+        rows = self._sums(lambda event: (event.op,))[:most]
+        shown = [
+            (*key, runs, f"{seconds * 1e3:.3f}", f"{seconds / self.seconds:.1%}") for key, runs, seconds, _ in rows
+        ]
+        return "\n".join(table([("Operator", "runs", "ms", "of the run"), *shown]))
+
+    def _sums(self, key_of: Callable[[Event], tuple[str, ...]]) -> list[tuple[tuple[str, ...], int, float, int]]:
+        """Add up the runs, the time and the bytes. A session counts only if the times of its nodes are not known."""
+        opened = {event.session for event in self.events if event.op != SESSION}
         groups = defaultdict(list)
         for event in self.events:
-            groups[event.name, event.op].append(event)
+            if event.op != SESSION or event.session not in opened:
+                groups[key_of(event)].append(event)
         rows = [
-            (*key, len(all_), sum(e.seconds for e in all_), sum(e.output_bytes for e in all_))
+            (key, len(all_), sum(e.seconds for e in all_), sum(e.output_bytes for e in all_))
             for key, all_ in groups.items()
         ]
-        rows.sort(key=lambda row: -row[3])
-        shown = [(name, op, runs, f"{seconds * 1e3:.3f}", size) for name, op, runs, seconds, size in rows[:most]]
-        return "\n".join(table([("Node", "operator", "runs", "ms", "output bytes"), *shown]))
+        return sorted(rows, key=lambda row: -row[2])
 
     def chrome_trace(self) -> dict[str, Any]:
         """Return the events in the Trace Event format, which chrome://tracing and Perfetto open."""
@@ -72,8 +93,10 @@ def timed(subject: Node | int, work: Callable[[], Sequence[Any]], events: list[E
     start = time.perf_counter()
     results = work()
     seconds = time.perf_counter() - start
-    name, op = (f"session {subject}", "ONNX Runtime") if isinstance(subject, int) else (subject.label, subject.op_type)
-    events.append(Event(name, op, start, seconds, sum(map(_bytes_held, results))))
+    if isinstance(subject, int):
+        events.append(Event(f"session {subject}", SESSION, start, seconds, sum(map(_bytes_held, results)), subject))
+    else:
+        events.append(Event(subject.label, subject.op_type, start, seconds, sum(map(_bytes_held, results))))
     return results
 
 

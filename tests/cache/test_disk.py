@@ -7,7 +7,7 @@ import platformdirs
 import pytest
 
 import fnopt
-from fnopt.cache.disk import parse_size
+from fnopt.options import parse_size
 from fnopt.testing import CacheContract
 from tests.model.files import write
 from tests.support import cli, metric

@@ -38,7 +38,11 @@ def test_real_inputs_give_each_pass_a_quality_and_a_speed_up(tmp_path):
 
 def test_the_table_explains_a_pass_that_ran_out_of_time():
     done = cli("compare", "m.onnx", "--pass", "rename", "--option", "rename.pause=600", "--timeout", "3")
-    assert re.search(r"^rename( +-){6} +crashed\nrename: it was stopped after 3 s$", done.stdout, re.MULTILINE)
+    assert re.search(
+        r"^rename( +-){6} +crashed\nLatency was measured at x \[32, 64\].*\nrename: it was stopped after 3 s$",
+        done.stdout,
+        re.MULTILINE,
+    )
 
 
 @pytest.mark.parametrize(

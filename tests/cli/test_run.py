@@ -30,9 +30,10 @@ def test_inputs_and_outputs_in_files(inputs, level):
 
 def test_generated_inputs_placement_and_profile():
     done = cli("run", "m.onnx", "--placement", "--profile", "--trace", "trace.json")
-    assert all(part in done.stdout for part in ("no kernel", "session 0", "output bytes", "generated inputs"))
+    assert all(part in done.stdout for part in ("no kernel", "Operator", "output bytes", "generated inputs"))
     with open("trace.json") as trace:
-        assert {event["cat"] for event in json.load(trace)["traceEvents"]} == {"ONNX Runtime", "Acosh"}
+        kinds = {event["cat"] for event in json.load(trace)["traceEvents"]}
+    assert kinds == {"ONNX Runtime", "Acosh", "Add", "SequenceConstruct"}
     report = json.loads(cli("run", "m.onnx", "--json", "--input-shape", "a:7 b:7").stdout)
     assert report["outputs"][0] == {"name": "file", "dtype": "float64", "shape": [7]}
 

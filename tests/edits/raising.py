@@ -2,13 +2,13 @@
 
 import onnx
 
-from fnopt.edits.opset import raise_opset
+from fnopt.edits.opset import convert_opset
 from fnopt.model.load import load
 from fnopt.model.packing import pack, to_proto
 
 
 def raised(model, opset, control_rets=(), exact=False):
-    return to_proto(pack(raise_opset(load(model).to_model(), opset, control_rets, [], exact=exact)))
+    return to_proto(pack(convert_opset(load(model).to_model(), opset, control_rets, [], exact=exact)))
 
 
 def check_against_the_schemas(model):

@@ -49,7 +49,7 @@ def test_a_step_is_said_to_mean_the_same_only_if_it_takes_nothing_away():
             and not new.deprecated
         )
 
-    same = [(old, new) for old, new in CHANGES if STEPS[new.name][new.since_version].up is None]
+    same = [(old, new) for old, new in CHANGES if STEPS[new.name][new.since_version].convert is None]
     assert [(new.name, new.since_version) for old, new in same if not keeps_all(old, new)] == []
 
 

@@ -5,8 +5,8 @@ import random
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from fnopt.edits.changes import Changes
 from fnopt.edits.prepare import prepare
-from fnopt.jobs.request import Changes
 from fnopt.model.load import load
 from tests.edits.raising import raised
 from tests.passes.standard.fuzz.graphs import random_graph
@@ -22,7 +22,7 @@ def test_a_shape_that_runs_is_not_refused_and_the_declared_sizes_are_true(source
     for index, results in accepted.items():
         shapes = {name: array.shape for name, array in builder.feeds[index].items()}
         prepared = prepare(load(model).to_model(), Changes(input_shapes=shapes), (), [])
-        for output, result in zip(prepared.graph.outputs, results, strict=True):
+        for output, result in zip(prepared.model.graph.outputs, results, strict=True):
             for dim, size in zip(output.shape or (), result.shape, strict=False):
                 assert dim == size or not isinstance(dim, int)
 

@@ -47,14 +47,13 @@ def test_outputs_are_kept_and_exposed_with_their_types():
         ({"input_shapes": {"w": [1]}}, "no input 'w'; its inputs are 'x', 'z'"),
         ({"input_shapes": {"": [1]}}, "which input"),
         ({"input_shapes": {"x": [1, 3]}}, r"\[batch,3,width\]"),
-        ({"input_shapes": {"x": [1, 4, 5]}}, "does not fit"),
         ({"input_shapes": {"x": [1.5, 3, 5]}}, "1.5 is no size"),
         ({"input_shapes": {"x": "1,3,5"}}, "list of sizes"),
         ({"dims": {"height": 1}}, "'height'; the named ones are 'batch', 'width'"),
         ({"dims": {"batch": -1}}, "cannot have the size"),
         ({"outputs": ["summ"]}, "no tensor 'summ'; its outputs are 'y', 's'.*'sum'"),
         ({"outputs": []}, "empty"),
-        ({"opset": 11}, "from the model's 18"),
+        ({"opset": 10}, "opset 18 can be set to one from 11 to"),
     ],
 )
 def test_a_wrong_request_gets_the_right_choices(keywords, message):

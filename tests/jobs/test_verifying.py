@@ -135,7 +135,7 @@ def test_blame_falls_on_all_the_wrong_rules_and_no_others(wrong):
 
 def test_the_reference_is_the_model_before_its_opset_was_raised(monkeypatch):
     monkeypatch.setattr(
-        "fnopt.edits.prepare.raise_opset", lambda model, *_, **__: model.opset_imports.update({"": 13}) or model
+        "fnopt.edits.prepare.convert_opset", lambda model, *_, **__: model.opset_imports.update({"": 13}) or model
     )
     with pytest.raises(fnopt.VerificationError, match="'y' differs"):
         fnopt.optimize(parse("(float[2,2,2] x) => (float[2,2,2] y) { y = Softmax(x) }", 11), opset=13, on_error="keep")

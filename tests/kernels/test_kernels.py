@@ -42,9 +42,9 @@ def is_for_onnx_runtime_to_judge(model):
 # The older opsets have no such reduction, and ONNX Runtime leaves the epsilon out of this normalization.
 NOT_AT_OLD_OPSETS = ("test_scatter_elements_mean", "test_scatternd_mean", "test_mvn_zero_variance")
 INVALID_BUT_TOLERATED = {
+    85: "concatenates an empty tensor of another shape",
     282: "reduces a scalar along its last axis",
-    546: "concatenates an empty tensor of another shape",
-    593: "concatenates an empty tensor of another shape",
+    480: "concatenates an empty tensor of another shape",
 }
 
 

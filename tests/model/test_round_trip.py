@@ -60,7 +60,9 @@ def test_sparse_tensors_stay_sparse(through):
     model = parse("(float[900] x) => (float[900] y) { n = Neg(w)  t = Mul(x, n)  y = Sub(t, c) }")
     model.graph.sparse_initializer.append(sparse)
     model.graph.node.insert(0, helper.make_node("Constant", [], ["c"], sparse_value=sparse))
-    assert through(model) == model
+    result = through(model)
+    del result.graph.value_info[:]
+    assert result == model
 
 
 def test_map_types(through):

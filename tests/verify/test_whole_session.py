@@ -5,6 +5,7 @@ import onnx_ir as ir
 import pytest
 
 import fnopt
+from fnopt.edits.prepare import Prepared
 from fnopt.verify import whole_session
 from tests.support import no_pass, parse, run
 from tests.verify.support import verdict, verification_of
@@ -56,7 +57,7 @@ def test_a_result_that_fails_only_as_one_session_is_a_mismatch():
 def test_a_job_without_a_pass_checks_that_its_edits_load(monkeypatch):
     def break_it(model, *_):
         model.ir_version = 99
-        return model
+        return Prepared(model, has_new_batch=False)
 
     assert fnopt.optimize(parse(PRODUCT, w=(64, 64)), registry=no_pass()).report.verification.session == "loaded"
     monkeypatch.setattr("fnopt.jobs.job.prepare", break_it)

@@ -1,4 +1,4 @@
-"""Raising a model's opset. docs/opsets.md says what each step does."""
+"""Raising and lowering a model's opset. docs/opsets.md says what each step does."""
 
 from __future__ import annotations
 
@@ -19,26 +19,34 @@ from fnopt.model.extra_fields import EXTRA_FIELDS, messages
 from fnopt.model.walk import Contents
 from fnopt.runtime.ort.support import LAST_RUNNABLE_OPSET, LAST_RUNNABLE_OPSET_BY_TYPE, NEWEST_OPSET
 
+_OLDEST_TARGET = 11
 
-def raise_opset(
+
+def convert_opset(
     model: ir.Model, opset: int, control_rets: Collection[str], notes: list[str], *, exact: bool
 ) -> ir.Model:
-    """Convert `model` in place. Unless `exact`, stop at the last opset in which ONNX Runtime runs it."""
+    """Convert `model` in place. Unless `exact`, raise it no further than ONNX Runtime runs it."""
     imports = (model.opset_imports, *(function.opset_imports for function in model.functions.values()))
     current = next((each[""] for each in imports if "" in each), opset)
-    newest = onnx.defs.onnx_opset_version()
-    if not (isinstance(opset, int) and current <= opset <= newest):
-        raise UsageError(f"the opset can be raised from the model's {current} up to {newest}, but not set to {opset!r}")
+    oldest, newest = min(current, _OLDEST_TARGET) if isinstance(current, int) else 1, onnx.defs.onnx_opset_version()
+    if not (isinstance(opset, int) and oldest <= opset <= newest):
+        raise UsageError(
+            f"the model's opset {current} can be set to one from {oldest} to {newest}, but not to {opset!r}"
+        )
     opset = opset if exact else _runnable_opset(model, current, opset, notes)
     if opset == current:
         return model
     try:
         _convert(model, current, opset, control_rets)
     except ModelError as error:
-        raise ModelError(f"the model cannot be raised from opset {current} to {opset}: {error}") from error
+        verb = "raised" if opset > current else "lowered"
+        raise ModelError(f"the model cannot be {verb} from opset {current} to {opset}: {error}") from error
     model.opset_imports[""] = opset
-    least_ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
-    model.ir_version = max(model.ir_version, FIRST_IR_WITH_DEFAULTS, least_ir_version)
+    opsets = [onnx.helper.make_opsetid(*each) for each in model.opset_imports.items() if opset < current or not each[0]]
+    least = max(FIRST_IR_WITH_DEFAULTS, onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True))
+    # A tool that needs an old opset also refuses a new version of the file format.
+    is_plain = not (model.functions or model.device_configurations or EXTRA_FIELDS in model.metadata_props)
+    model.ir_version = least if opset < current and is_plain else max(model.ir_version, least)
     return model
 
 

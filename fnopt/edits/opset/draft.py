@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from fnopt.edits.opset.definitions import function_body
 from fnopt.edits.opset.table import InexpressibleError, conversions
+from fnopt.errors import listing
 from fnopt.graph.inference import Inference
 from fnopt.graph.nodes import ABSENT, Graph, Node, Value
 from fnopt.kernels.signature import Signature, signature
@@ -32,16 +34,53 @@ class Draft:
 
     def finish(self) -> Node:
         """Apply each step up to the target opset, and put the node into the graph."""
-        while steps := conversions(self.op, self.opset, self.target):
+        while (self.site.lowers or self.opset <= self.target) and (
+            steps := conversions(self.op, self.opset, self.target)
+        ):
             self.opset = steps[0].opset
-            assert steps[0].up is not None
-            steps[0].up(self)
+            assert steps[0].convert is not None
+            steps[0].convert(self)
         while self.inputs and self.inputs[-1] is ABSENT and self.op != "Loop":
             self.inputs.pop()
         known = signature(self.op, self.target)
-        if self.opset > self.target or known is None or not fits(known, self.inputs, [*self.attrs, *self.bodies]):
+        if self.site.lowers and known is not None:
+            self._require_support(known)
+        elif self.opset > self.target or known is None or not fits(known, self.inputs, [*self.attrs, *self.bodies]):
             raise InexpressibleError(f"has operands or attributes that opset {self.target} has no place for")
         return self.site.place(known, self)
+
+    def _require_support(self, known: Signature) -> None:
+        """Raise InexpressibleError if the node uses anything that came after the target opset."""
+        own = "" if self.op == self.site.old.op_type else f" in a {self.op} that it needs"
+        if newer := [name for name in self.attrs if name not in known.attributes]:
+            raise InexpressibleError(f"has the attribute {newer[0]}{own}, which opset {self.target} lacks")
+        if len(self.inputs) not in known.input_counts or len(self.outputs) not in known.output_counts:
+            raise InexpressibleError(f"has inputs or outputs{own} that opset {self.target} has no place for")
+        inputs, outputs = ([value.dtype for value in side] for side in (self.inputs, self.outputs))
+        if not known.allows(inputs, outputs):
+            types = listing(dict.fromkeys(dtype.name.lower() for dtype in (*inputs, *outputs) if dtype))
+            raise InexpressibleError(f"works on {types}{own}, which opset {self.target} does not allow for it")
+
+    def expand_function(self, opset: int) -> None:
+        """Replace the node by the body with which the specification defines its operator in this opset."""
+        known = signature(self.op, opset)
+        if known is None or not fits(known, self.inputs, list(self.attrs)):
+            raise InexpressibleError(f"has operands or attributes that opset {opset} has no place for")
+        nodes, names, self.opset = function_body(known, self.inputs, len(self.outputs), self.attrs)
+        values = dict(zip(names[0], self.inputs, strict=False))
+        for op, operands, results, attrs in nodes:
+            if op == "Constant":
+                values[results[0]] = self.constants.of_tensor(attrs["value"])
+            else:
+                made = self.add_node(
+                    op, [values.get(name, ABSENT) for name in operands], [Value() for _ in results], attrs
+                )
+                values.update(zip(results, made, strict=True))
+        for name, output in zip(names[1][1:], self.outputs[1:], strict=False):
+            if output.name != "":
+                self.add_node("Identity", [values[name]], [output], {})
+        del self.outputs[1:]
+        self.become("Identity", values[names[1][0]])
 
     def input(self, index: int) -> Value:
         return self.inputs[index] if index < len(self.inputs) else ABSENT
@@ -65,6 +104,7 @@ class Draft:
         helper = Draft(self.site, op, opset or self.opset, inputs, attrs)
         helper.outputs = list(outputs)
         helper.finish()
+        self.site.infer_stale_nodes()
         return outputs
 
     def follow_with(self, op: str, *operands: Value, index: int = 0, opset: int | None = None, **attrs: Any) -> None:
@@ -117,6 +157,7 @@ class Site:
 
     def __init__(self, old: Node, target: int, inference: Inference) -> None:
         self.old, self.graph, self.target, self.inference = old, old.graph, target, inference
+        self.lowers = target < inference.working.opset
         self.nodes: list[Node] = []
 
     def place(self, known: Signature, draft: Draft) -> Node:
@@ -136,6 +177,12 @@ class Site:
         self.nodes.append(node)
         self.inference.infer(node, learn=False)
         return node
+
+    def infer_stale_nodes(self) -> None:
+        """Derive the facts again for the nodes that were placed before what they read."""
+        while stale := [node for node in self.nodes if node.inferred < 0]:
+            for node in stale:
+                self.inference.infer(node, learn=False)
 
 
 def fits(known: Signature, inputs: Sequence[Value], attributes: Sequence[str]) -> bool:

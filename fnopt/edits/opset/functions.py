@@ -1,4 +1,4 @@
-"""Raising the opset of the local functions that are not inlined."""
+"""Converting the opset of the local functions that are not inlined."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def convert_bodies(model: ir.Model, target: int) -> None:
             graph = to_ir(working)
             function = ir.Function(*identifier, graph=graph, attributes=function.attributes.values())
             model.functions[identifier] = function
-        if function.opset_imports.get("", target) < target:
+        if function.opset_imports.get("", target) != target:
             function.opset_imports[""] = target
 
 

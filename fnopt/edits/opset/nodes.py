@@ -27,7 +27,9 @@ class _Converter:
 
     def convert_graph(self, graph: Graph) -> None:
         for node in list(graph.nodes):
-            changes = not node.domain and conversions(node.op_type, self._working.opset, self._target)
+            # The only Constant nodes that a working graph keeps are sparse ones, which every opset from 11 on has.
+            is_standard = not node.domain and node.op_type != "Constant"
+            changes = is_standard and conversions(node.op_type, self._working.opset, self._target)
             if self._with_shapes and (node.bodies or not changes):
                 if not (node.signature or node.domain or changes):
                     self._recognize(node)
@@ -68,6 +70,4 @@ class _Converter:
             old.origin.resize_inputs(len(new.inputs))  # packing pairs the old operands with the new ones by place
         if old in self._working.control_nodes:
             self._working.control_nodes.add(new)
-        while stale := [node for node in site.nodes if node.inferred < 0]:  # those that read what came after them
-            for node in stale:
-                self._analysis.infer(node, learn=False)
+        site.infer_stale_nodes()

@@ -23,13 +23,16 @@ class Step:
     """The change that one opset made to one operator."""
 
     opset: int
-    up: Conversion | None = None
-    """Rewrites a node of the opset before. None if every such node means the same in this opset."""
+    """The opset that it leads to."""
+    convert: Conversion | None = None
+    """Rewrites a node for that opset. None if every node means the same in it."""
     needs_shapes: bool = False
-    """Whether `up` gives a better result where the operands' types and shapes have been derived."""
+    """Whether `convert` gives a better result where the operands' types and shapes have been derived."""
 
 
 STEPS: dict[str, dict[int, Step]] = defaultdict(dict)
+STEPS_BACK: dict[tuple[str, int], Conversion] = {}
+"""Rewrites a node of an operator and opset for the opset before, where dropping default attributes is not enough."""
 
 
 def step(opset: int, ops: str, *, needs_shapes: bool = False) -> Callable[[Conversion], Conversion]:
@@ -38,6 +41,16 @@ def step(opset: int, ops: str, *, needs_shapes: bool = False) -> Callable[[Conve
     def register(up: Conversion) -> Conversion:
         _add(ops, Step(opset, up, needs_shapes))
         return up
+
+    return register
+
+
+def step_back(opset: int, ops: str) -> Callable[[Conversion], Conversion]:
+    """Register the conversion out of `opset`, into the one before, for the operators that `ops` lists."""
+
+    def register(down: Conversion) -> Conversion:
+        STEPS_BACK.update(dict.fromkeys(((op, opset) for op in ops.split()), down))
+        return down
 
     return register
 
@@ -55,6 +68,11 @@ def _add(ops: str, new: Step) -> None:
 @functools.cache
 def conversions(op: str, source: int, target: int) -> tuple[Step, ...]:
     """The steps between two opsets that change a node of `op`, in order."""
+    if target < source:
+        versions = (
+            opset for opset in range(source, target, -1) if (known := signature(op, opset)) and known.since == opset
+        )
+        return tuple(Step(opset - 1, functools.partial(_lower, op, opset), needs_shapes=True) for opset in versions)
     found = []
     for opset in range(source + 1, target + 1):
         known = signature(op, opset)
@@ -62,7 +80,24 @@ def conversions(op: str, source: int, target: int) -> tuple[Step, ...]:
             found.append(listed)
         elif known is not None and known.since == opset:
             found.append(Step(opset, _name_is_taken if signature(op, opset - 1) is None else _unknown_step))
-    return tuple(each for each in found if each.up)
+    return tuple(each for each in found if each.convert)
+
+
+def _lower(op: str, opset: int, draft: Any) -> None:
+    """Spell a node in the opset before the one that brought its version of the operator."""
+    new, old, listed = signature(op, opset), signature(op, opset - 1), STEPS.get(op, {}).get(opset)
+    assert new is not None
+    if down := STEPS_BACK.get((op, opset)):
+        down(draft)
+    elif old is None:
+        draft.expand_function(opset)
+    elif listed is None or listed.convert:
+        raise InexpressibleError(f"means something else before opset {opset}")
+    if old is not None and draft.op == op:
+        is_default = {
+            name for name, value in draft.attrs.items() if name in new.defaults and value == new.defaults[name]
+        }
+        draft.attrs = {name: v for name, v in draft.attrs.items() if name in old.attributes or name not in is_default}
 
 
 def _name_is_taken(draft: Any) -> None:

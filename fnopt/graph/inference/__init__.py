@@ -7,6 +7,7 @@ runtimes do not hold two dimensions of one name to one size.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 import onnx_ir as ir
@@ -20,6 +21,7 @@ from fnopt.graph.inference.items import ITEM_RULES
 from fnopt.graph.inference.table import SHAPE_RULES, Fact, result_type
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.graph.sizes import ShapeError
+from fnopt.graph.spelling import dim_name
 from fnopt.model.extra_fields import declared_type
 
 
@@ -59,8 +61,8 @@ class Inference:
     def _input_dim(self, value: Value, axis: int, declared: int | ir.SymbolicDim) -> Dim:
         if isinstance(declared, int) and declared >= 0:
             return declared
-        promises, name = self.working.promises, None if isinstance(declared, int) else declared.value
-        if promises.one_size_per_name and name not in (None, "", "?"):
+        promises, name = self.working.promises, dim_name(declared)
+        if promises.one_size_per_name and name:
             return self.sizes.unknown(name, 0, promises.nonempty)
         return self.sizes.unknown(value, axis, promises.nonempty)
 
@@ -97,7 +99,26 @@ class Inference:
             facts = self._declare(node)
         for index, value in enumerate(node.outputs):
             dtype, shape = facts[index] if index < len(facts) else (None, None)
+            if shape is None and self.working.promises.has_right_notes and not node.is_standard:
+                shape = self._noted_shape(value)
             self.record(value, dtype, shape, None if index else items)
+
+    def _noted_shape(self, value: Value) -> Shape | None:
+        """Read a value's declared shape. A name that the inputs give to just one size stands for that size."""
+        if value.origin is None or value.origin.shape is None or not isinstance(value.origin.type, ir.TensorType):
+            return None
+        named: dict[str | None, set[Dim]] = defaultdict(set)
+        for each in self.working.graph.inputs:
+            for dim, declared in zip(each.shape or (), (each.origin and each.origin.shape) or (), strict=False):
+                named[dim_name(declared)].add(dim)
+        dims: list[Dim] = []
+        for axis, declared in enumerate(value.origin.shape):
+            if isinstance(declared, int) and declared >= 0:
+                dims.append(declared)
+            else:
+                known = named[name] if (name := dim_name(declared)) else ()
+                dims.append(next(iter(known)) if len(known) == 1 else self.sizes.unknown(value, axis))
+        return tuple(dims)
 
     def record(self, value: Value, dtype: ir.DataType | None, shape: Shape | None, items: Shape | None = None) -> None:
         if dtype is None and value.origin and isinstance(value.origin.type, ir.TensorType) and self._typed_inputs:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-import onnx
 import onnx_ir as ir
 
 from fnopt import plugins
 from fnopt.errors import PluginError
-from fnopt.kernels.signature import signature
+from fnopt.kernels.signature import first_opset_with
 from fnopt.passes.standard.duplicates import duplicate_weights
 from fnopt.passes.standard.rules import RULES
 from fnopt.rewrite.engine import RuleSet
@@ -35,8 +34,7 @@ def standard_rules() -> RuleSet:
 def advice(model: ir.Model, missing_operators: Counter[str]) -> Iterator[str]:
     """Yield notes on the flags with which `model` would be optimized further."""
     if wanted := {op: count for op, count in missing_operators.most_common() if op in _WORTH_AN_OPSET}:
-        opsets = range(1, onnx.defs.onnx_opset_version() + 1)
-        opset = next(opset for opset in opsets if all(signature(op, opset) for op in wanted))
+        opset = max(first_opset_with(op) or 0 for op in wanted)
         found = ", ".join(f"{count} {op}" for op, count in wanted.items())
         yield f"With --opset {opset}, groups of nodes would become standard operators: {found}."
     if defaults := sum(value.is_initializer() for value in model.graph.inputs):

@@ -50,8 +50,8 @@ class Calibration:
         row_bytes = 4 * sum(group.depth for readers in self._readers.values() for group in readers)
         self._row_share = min(1.0, _MOST_SPILLED_BYTES / max(row_bytes * (_FITTING_ROWS + _TESTING_ROWS), 1))
         self._spill, self._rng = Spill(), np.random.default_rng(0)
-        outputs = (layer.output for group in groups for layer in group.layers)
-        self._model, self._context, self._tapped = model, context, [*self._readers, *outputs, *ranged]
+        results = (layer.output for group in groups for layer in group.layers)
+        self._model, self._context, self._tapped = model, context, [*self._readers, *results, *ranged]
         output_bytes = 0
         for index in range(count):
             context.progress("Calibrating", index, count)

@@ -37,6 +37,7 @@ class Version:
     model: ir.Model
     rule_hits: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    near_misses: list[fnopt.NearMiss] = field(default_factory=list)
 
 
 @rule("Attention", rounds=True)
@@ -64,9 +65,16 @@ def simplified(model: ir.Model, context: fnopt.PassContext, *skipped: str, **opt
     given: dict[str, Any] = {key.replace("-", "_"): value for key, value in context.options.items()} | options
     if skipped:
         given["skip"] = [*_settings(given).skip, *skipped]
-    inner = dataclasses.replace(context, options=given, rule_hits=Counter(), notes=[])
+    inner = dataclasses.replace(context, options=given, rule_hits=Counter(), notes=[], near_misses=[])
     standard.fnopt_pass().run(model := model.clone(), inner)
-    return Version(model, inner.rule_hits, inner.notes)
+    return Version(model, inner.rule_hits, inner.notes, inner.near_misses)
+
+
+def with_notes(model: ir.Model, context: fnopt.PassContext) -> ir.Model:
+    """Return a copy that declares the derived type and shape of each tensor, as any pass made of rules leaves it."""
+    options = {"value_info": _settings(context.options).value_info}
+    RulePass("notes").run(model := model.clone(), dataclasses.replace(context, options=options))
+    return model
 
 
 def with_opset(model: ir.Model, opset: int, context: fnopt.PassContext) -> ir.Model:
@@ -114,6 +122,7 @@ class _Settings:
     nonempty: bool = False
     trust_names: bool = False
     exact: bool = False
+    value_info: bool = True
 
 
 def _settings(options: Mapping[str, Any]) -> _Settings:
@@ -132,7 +141,7 @@ def _fused_versions(source: ir.Model, context: fnopt.PassContext) -> Iterator[Ve
         inner = dataclasses.replace(context, options={}, rule_hits=Counter(), notes=[])
         RulePass("blocks", attend_in_blocks).run(model := fused.model.clone(), inner)
         if inner.rule_hits and context.jit_level:  # At level 0 the model is interpreted.
-            yield Version(model, fused.rule_hits + inner.rule_hits, fused.notes)
+            yield Version(model, fused.rule_hits + inner.rule_hits, fused.notes, fused.near_misses)
 
 
 def _checking_sizes(source: ir.Model, proved: Version, context: fnopt.PassContext) -> Version | None:
@@ -143,7 +152,7 @@ def _checking_sizes(source: ir.Model, proved: Version, context: fnopt.PassContex
         return None
     careful = simplified(source, context, *_CHANGING_WEIGHTS, *_NEED_PROMISES)
     model = None if _has_bodies(careful.model) else merged(careful.model, bold.model, _keeps_promises)
-    return None if model is None else Version(model, bold.rule_hits, [*bold.notes, _CHECKED])
+    return None if model is None else Version(model, bold.rule_hits, [*bold.notes, _CHECKED], bold.near_misses)
 
 
 def _has_bodies(model: ir.Model) -> bool:

@@ -12,7 +12,7 @@ import onnx_ir as ir
 import fnopt
 from fnopt.passes.tune.equalizing import equalize
 from fnopt.passes.tune.float16 import to_float16
-from fnopt.passes.tune.fusing import Version, difference, faster_versions, simplified, with_opset
+from fnopt.passes.tune.fusing import Version, difference, faster_versions, simplified, with_notes, with_opset
 from fnopt.passes.tune.layers import find_groups
 from fnopt.passes.tune.options import Options
 from fnopt.passes.tune.padding import skip_padding
@@ -36,6 +36,7 @@ def tune(model: ir.Model, context: fnopt.PassContext) -> ir.Model:
     try:
         with np.errstate(all="ignore"):
             model = _tune(model, options, inner)
+        model = model if context.quality is None else with_notes(model, inner)
     except fnopt.UsageError as error:
         if "has no option" in str(error):
             raise fnopt.UsageError(f"{error}, {', '.join(map(repr, names))}") from None
@@ -90,6 +91,7 @@ def _obstacle(model: ir.Model, context: fnopt.PassContext) -> str | None:
 def _reported(version: Version, context: fnopt.PassContext) -> ir.Model:
     context.rule_hits.clear()
     context.rule_hits.update(version.rule_hits)
+    context.near_misses[:] = version.near_misses
     context.notes += [note for note in version.notes if note not in context.notes]
     return version.model
 

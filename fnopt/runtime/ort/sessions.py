@@ -50,7 +50,11 @@ class Sessions:
         options, files = _options(self._jit_level, is_alone), fragment.files()
         options.enable_cpu_mem_arena = next(self._opened) < _MOST_ARENAS
         _set_up_for_fragment(options, files)
+        self.adjust(options)
         return self._start(fragment.proto.SerializeToString(), options)
+
+    def adjust(self, options: Any) -> None:
+        """A subclass may change the options of the sessions that `open` makes."""
 
     def export(self, fragment: Fragment, folder: Path) -> tuple[Path, Path]:
         """Write the fragment as ONNX Runtime has optimized it for this CPU: a model file and a data file."""

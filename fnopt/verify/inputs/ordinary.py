@@ -34,6 +34,11 @@ _MOST_TOKENS = 1024
 _MOST_SETTINGS_TRIED, _MOST_MODES = 12, 4
 _MANY_ELEMENTS = 1 << 16
 """Inputs of this size, such as images, are tried in the smallest batches only."""
+_USUAL_LENGTHS = (128, 224, 16000)
+"""Those of a text, the side of an image, and a second of sound."""
+_USUAL_ELEMENTS, _MOST_USUAL_BYTES = 100_000, 256 << 20
+_USUAL_BATCH, _ROW_ELEMENTS = 32, 4096
+"""Inputs of fewer elements than this, such as the rows of a table, are usually run in batches."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,25 @@ class Generator:
                 yield group
                 yield [dataclasses.replace(recipe, is_cautious=True) for recipe in group]
 
+    def realistic(self) -> list[Recipe]:
+        """Return the recipe with the sizes that such a model is usually run at, for timing, if it is within limits."""
+        inputs, recipes = self.dimensions.analysis.inputs, list[Recipe]()
+        takes_tokens = any(value.dtype and value.dtype.is_integer() and (value.rank or 0) > 1 for value in inputs)
+        for length in _USUAL_LENGTHS:
+            group = self._group(_SizePlan((1,), (length,), masks_span_all=True), 0)
+            if recipes and not (group and self.is_within_limits(group[0], _MOST_USUAL_BYTES)):
+                break
+            recipes = group
+            if takes_tokens or not group or element_count(group[0]) >= _USUAL_ELEMENTS:
+                break
+        if (
+            recipes
+            and self.dimensions.members.keys() <= self.dimensions.batches
+            and element_count(recipes[0]) < _ROW_ELEMENTS
+        ):
+            return self._group(_SizePlan((_USUAL_BATCH,), (1,)), 0)
+        return recipes
+
     def is_within_limits(self, recipe: Recipe, most_activation_bytes: int = MOST_ACTIVATION_BYTES) -> bool:
         total = 0
         for value in self.dimensions.analysis.inputs:
@@ -171,10 +195,13 @@ def generators_for(source: WorkingGraph) -> Iterator[list[Generator]]:
         yield generators or [plain]
 
 
-def sample_feeds(model: ir.Model) -> Iterator[list[Feed]]:
+def sample_feeds(model: ir.Model, *, realistic: bool = False) -> Iterator[list[Feed]]:
     """Yield groups of ordinary inputs, always the same ones, for a caller who takes the first that can be run."""
-    generators = itertools.chain.from_iterable(generators_for(working_graph(model, "inspect")))
-    return ([recipe.feed() for recipe in group] for each in generators for group in each.groups())
+    for generator in itertools.chain.from_iterable(generators_for(working_graph(model, "inspect"))):
+        usual = generator.realistic() if realistic else []
+        cautious = [dataclasses.replace(recipe, is_cautious=True) for recipe in usual]
+        for group in filter(None, itertools.chain([usual, cautious], generator.groups())):
+            yield [recipe.feed() for recipe in group]
 
 
 def element_count(recipe: Recipe) -> int:

@@ -56,7 +56,8 @@ def answer(model, ids, mask, decoder_ids):
 
 
 def transcribe(model, ids, states):
-    return model(decoder_input_ids=ids, encoder_outputs=(states,), use_cache=False).logits
+    given = {"decoder_input_ids": ids, "decoder_attention_mask": torch.ones_like(ids)}
+    return model(**given, encoder_outputs=(states,), use_cache=False).logits
 
 
 TASKS = {

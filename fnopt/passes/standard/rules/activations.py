@@ -34,6 +34,8 @@ def fuse_gelu(node: Node, rewriter: Rewriter) -> Value | None:
             return rewriter.add("Gelu", x)
         if curve.op == "Tanh" and _is_tanh_argument(curve.inputs[0], x):
             return rewriter.add("Gelu", x, approximate="tanh")
+        if curve.op == "Erf" and argument is x:
+            rewriter.decline("the factor inside Erf is not 1 / sqrt(2) to the precision of its type")
     return None
 
 

@@ -52,14 +52,20 @@ class _Attention:
 def fuse_attention(node: Node, rewriter: Rewriter) -> Value | None:
     """softmax(q @ transpose(k) * scale + mask) @ v = attention(q, k, v, mask)"""
     found = _match(node)
-    if found is None or not _nan_rows_agree(found, rewriter):
+    if found is None:
+        return None
+    if not _nan_rows_agree(found, rewriter):
+        rewriter.decline("it zeroes rows of NaN that Attention would keep, as a mask or a key may not be finite")
         return None
     if not _has_plain_shapes(found, node.output):
         if rewriter.has("Attention") and not rewriter.working.promises.one_size_per_name:
             rewriter.advice[node] = _UNPROVEN
+        remedy = None if rewriter.working.promises.one_size_per_name else "--option trust_names=true, or --input-shape"
+        rewriter.decline("the sizes of the query, the key, the value and the mask are not provably equal", remedy)
         return None
     rewriter.advice.pop(node, None)
     if node.output.rank == 3 and not all(map(positive, found.scores)):  # A guard would add more nodes than this saves.
+        rewriter.decline("ONNX Runtime's Attention refuses an empty input", "--option nonempty=true")
         return None
     rewriter.require("Attention")
     key, (batch, *_, length, kv_length) = _key(found.transposed_key, rewriter), found.scores

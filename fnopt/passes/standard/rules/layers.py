@@ -32,6 +32,8 @@ _DEEPEST_SEARCH = 8
 def fold_into_layer(node: Node, rewriter: Rewriter) -> Value | None:
     """layer(x, w, b) * s + t = layer(x, w * s, b * s + t), with one s and t for each channel"""
     source = affine_input(node)
+    if node.op == "BatchNormalization" and (layer := node.inputs[0].made_by("Conv", "ConvTranspose", "Gemm")):
+        _explain_unfolded(node, layer, rewriter)
     if source is None or not (source.only_from(*_CHANNELS_SECOND, *_CHANNELS_LAST, "Add") and source.rank):
         return None
     axis = 1 if source.made_by(*_CHANNELS_SECOND) else source.rank - 1
@@ -42,6 +44,15 @@ def fold_into_layer(node: Node, rewriter: Rewriter) -> Value | None:
         return None
     terms = affine_terms(node, source, axis)
     return terms and _absorb(source, *terms, rewriter)
+
+
+def _explain_unfolded(normalization: Node, layer: Node, rewriter: Rewriter) -> None:
+    parameters = (value for node in (layer, normalization) for value in node.inputs[1:] if value is not ABSENT)
+    if variables := [value for value in parameters if value.tensor is None]:
+        have_defaults = all(value.origin and value.origin.is_initializer() for value in variables)
+        rewriter.decline("its weights are not constants", "--freeze-defaults" if have_defaults else None)
+    elif not layer.output.reader():
+        rewriter.decline(f"something else reads the result of the {layer.op} too")
 
 
 @rule("Mul", "Div", stage=Stage.REGROUP, rounds=True)

@@ -22,7 +22,11 @@ def fuse_normalization(node: Node, rewriter: Rewriter) -> dict[Value, Value] | N
         return None
     x, axis, epsilon = found
     dims = static((x.shape or ())[axis:])
-    if not dims or 0 in dims or x.dtype not in FUSED_TYPES:
+    if not dims or 0 in dims:
+        rewriter.decline("the normalized axes do not have fixed sizes", "--input-shape")
+        return None
+    if x.dtype not in FUSED_TYPES:
+        rewriter.decline("ONNX Runtime has the fused operator only for float32 and float16")
         return None
     centred = x.made_by("Sub")
     if centred is not None and _mean_axis(centred.inputs[1], of=centred.inputs[0]) == axis:

@@ -58,8 +58,8 @@ def remove_resize(node: Node, rewriter: Rewriter) -> Value | None:
 
 @rule()
 def merge_common_subexpressions(node: Node, rewriter: Rewriter) -> list[Value] | None:
-    """f(x) = f(x), unless f draws random numbers"""
-    if node.op in RANDOM or node.bodies:
+    """f(x) = f(x), unless f draws random numbers, or is a quantizer of which TensorRT needs one for each reader"""
+    if node.op in RANDOM or node.op in ("QuantizeLinear", "DequantizeLinear") or node.bodies:
         return None
     inputs, seen = tuple(node.inputs), rewriter.state(_SeenNodes)
     key = node.op, frozenset(inputs) if node.op in COMMUTATIVE else inputs

@@ -39,10 +39,19 @@ def session_that_reuses_memory(model):
     return ort.InferenceSession(model.SerializeToString(), options)
 
 
+def passes_full_check(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
 def check_results(builder, model, outputs, accepted):
     optimized = optimize_unverified(model).to_proto()
-    onnx.checker.check_model(optimized)
-    assert optimized.ByteSize() <= model.ByteSize() * 1.1 + 1024
+    onnx.checker.check_model(optimized, full_check=passes_full_check(model))
+    bare = optimize_unverified(model, options={"value_info": False}).to_proto()
+    assert bare.ByteSize() <= model.ByteSize() * 1.1 + 1024
     assert list(optimized.graph.input) == list(model.graph.input)
     assert list(optimized.graph.output) == list(model.graph.output)
     after = session(optimized)
