@@ -18,6 +18,7 @@ from .errors import PassAlreadyRegisteredError as PassAlreadyRegisteredError
 from .errors import PassError as PassError
 from .errors import PassSkippedWarning as PassSkippedWarning
 from .errors import PluginError as PluginError
+from .errors import ProviderWarning as ProviderWarning
 from .errors import RunError as RunError
 from .errors import SaveError as SaveError
 from .errors import UnknownPassError as UnknownPassError
@@ -57,3 +58,4 @@ from .runtime.host import HostKernel as HostKernel
 from .runtime.host import TensorSpec as TensorSpec
 from .runtime.host import host_kernel as host_kernel
 from .runtime.values import shape_size_bytes as shape_size_bytes
+from .runtime.vendor import Runtime as Runtime

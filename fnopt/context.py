@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from fnopt.outcome import Quality
     from fnopt.runtime.host import HostKernel
+    from fnopt.runtime.vendor import Runtime
 
 JIT_LEVELS = (0, 1, 2)
 
@@ -90,6 +91,8 @@ class PassContext:
     """Call it with the present step, the work done and the total, to show them on a terminal."""
     keeps_opset: bool = False
     """True if the user has named an opset, which the pass must then not change."""
+    runtime: str | Runtime = "onnxruntime"
+    """What will run the model. A pass that times candidates gives this to `fnopt.compile`."""
     is_exact: bool = False
     """Set by a lossy pass that has changed no result in this run. The job then verifies that, as for any other pass."""
     shared_graphs: dict[object, Any] | None = field(default=None, repr=False)

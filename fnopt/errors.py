@@ -82,6 +82,10 @@ class UnverifiedWarning(UserWarning):
     """`fnopt.simplify` could not compare its result with the original."""
 
 
+class ProviderWarning(UserWarning):
+    """An execution provider could not start, and the next in the list has taken its place."""
+
+
 class CacheWarning(UserWarning):
     """The cache is full, read-only or out of reach, and the job went on without it."""
 

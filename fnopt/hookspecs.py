@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fnopt.context import Pass
     from fnopt.rewrite.rule import Rule
     from fnopt.runtime.host import HostKernel
+    from fnopt.runtime.vendor import Runtime
 
 PROJECT = "fnopt"
 
@@ -37,6 +38,11 @@ def fnopt_host_kernels() -> Iterable[HostKernel]:  # type: ignore[empty-body]
 @hookspec
 def fnopt_cache_factory(url: str) -> Cache | None:
     """Return a cache for the URL in FNOPT_CACHE_DIR, or None if its scheme is not this extension's."""
+
+
+@hookspec
+def fnopt_runtimes() -> Iterable[Runtime]:  # type: ignore[empty-body]
+    """Return the runtimes that this extension adds."""
 
 
 HOOKS = tuple(name for name in dir() if name.startswith("fnopt_"))

@@ -43,7 +43,7 @@ def private_cache(fnopt_cache):
 @pytest.fixture(autouse=True)
 def without_the_example(monkeypatch):
     """It is installed for its own tests, and would add to the standard pass."""
-    monkeypatch.setenv("FNOPT_SKIP_EXTENSIONS", "example-rules example-kernels remote-cache")
+    monkeypatch.setenv("FNOPT_SKIP_EXTENSIONS", "example-rules example-kernels remote-cache openvino")
 
 
 @pytest.fixture(scope="session")

@@ -32,6 +32,7 @@ def page(name):
         "plugins",
         "rules",
         "running",
+        "runtimes",
         "testing",
         "tuning",
         "verification",

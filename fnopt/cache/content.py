@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import xxhash
 
+from fnopt.cache.digests import KnownDigests
 from fnopt.errors import ModelError
 from fnopt.model.sources import DataFiles, Source, SourceBytes, SourceFile, Stored, data_locations, require_unchanged
 
@@ -51,11 +52,11 @@ class Content:
 
         return Content(serialize(model)) if hasattr(model, "SerializeToString") else _InMemory(load(model))  # type: ignore[arg-type]
 
-    def digest(self) -> str:
+    def digest(self, known: KnownDigests) -> str:
         """Hash the model and its data files. Raise ModelError if one changes while it is read."""
         if isinstance(self._model, bytes):
             return xxhash.xxh3_128_hexdigest(self._model)
-        return " ".join(file.digest().hex() for file in self.files)
+        return " ".join(known.of(file).hex() for file in self.files)
 
     @functools.cached_property
     def loaded(self) -> Loaded:
@@ -88,7 +89,7 @@ class _InMemory(Content):
     def __init__(self, loaded: Loaded) -> None:
         self.loaded, self.label, self.file, self.data_files = loaded, loaded.label, None, loaded.data_files
 
-    def digest(self) -> str:
+    def digest(self, known: KnownDigests) -> str:
         return self.loaded.skeleton.digest()
 
     def reference(self, data: Data) -> list[int] | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fnopt import metrics
+from fnopt.cache.digests import LEAST_REMEMBERED_BYTES
 from fnopt.cache.interface import WORK_FOLDER, Cache, default_folder, make_private_folder
 from fnopt.cache.locks import locked
 from fnopt.errors import UsageError
@@ -20,9 +21,10 @@ from fnopt.options import parse_size
 DEFAULT_CAPACITY = 8 << 30
 
 _ENTRY = re.compile(r"[0-9a-f]{32}\.fnopt")
-_LEFTOVER = re.compile(r"[0-9a-f]{32}\.(failure|\w+\.draft)")
+_LEFTOVER = re.compile(r"[0-9a-f]{32}\.(failure|digest|\w+\.draft)")
+_DIGEST = re.compile(r"[0-9a-f]{32}\.digest")
 _LOCK = re.compile(r"[0-9a-f]{32}\.lock")
-_ABANDONED_SECONDS = 600
+_ABANDONED_SECONDS, _DIGEST_SECONDS = 600, 30 * 24 * 3600
 _BLOCK = 4096
 _EXTRA_EVICTION = 20
 """Evict an extra one in this many entries, so that scans of the folder are rare."""
@@ -58,13 +60,17 @@ class DiskCache(Cache):
     def get(self, key: str) -> Path | None:
         path = self._path(key)
         try:
-            owner = path.stat().st_uid
+            status = path.stat()
         except FileNotFoundError:
             return None
-        if hasattr(os, "geteuid") and owner not in (os.geteuid(), 0):
+        if hasattr(os, "geteuid") and status.st_uid not in (os.geteuid(), 0):
             raise PermissionError(f"{path} belongs to another user, and is not trusted")
         with contextlib.suppress(OSError):  # a read-only cache can still be read
-            _mark_as_used(path)
+            if status.st_size >= LEAST_REMEMBERED_BYTES:  # A new time on the entry itself would look like an edit.
+                (path_to_mark := self._use_mark(path)).touch(0o600)
+            else:
+                path_to_mark = path
+            _mark_as_used(path_to_mark)
         return path
 
     def put(self, key: str, write: Callable[[Path], None]) -> None:
@@ -92,6 +98,7 @@ class DiskCache(Cache):
             with self._locking_the_total():
                 total = self._total() - _disk_size(path)
                 path.unlink(missing_ok=True)
+                self._use_mark(path).unlink(missing_ok=True)
                 self._set_total(total)
 
     def usage(self) -> Usage:
@@ -108,12 +115,25 @@ class DiskCache(Cache):
                 if _LOCK.fullmatch(path.name):
                     with contextlib.suppress(TimeoutError), locked(path, wait=False):
                         pass
+                elif _DIGEST.fullmatch(path.name) and capacity == 0:
+                    path.unlink(missing_ok=True)
             return self._evict(self.capacity if capacity is None else capacity, ahead=False)
 
     def _path(self, key: str) -> Path:
         if not _ENTRY.fullmatch(name := f"{key}.fnopt"):
             raise UsageError(f"a cache's key is 32 hexadecimal digits, not {key!r}")
         return self.folder / name
+
+    def _use_mark(self, entry: Path) -> Path:
+        """Return the empty file whose time says when a large entry was last used."""
+        return self.work_folder / f"{entry.stem}.used"
+
+    def _last_use(self, entry: os.DirEntry[str]) -> int:
+        status = entry.stat()
+        with contextlib.suppress(FileNotFoundError):
+            if status.st_size >= LEAST_REMEMBERED_BYTES:
+                return max(status.st_mtime_ns, self._use_mark(Path(entry.path)).stat().st_mtime_ns)
+        return status.st_mtime_ns
 
     @contextlib.contextmanager
     def _locking_the_total(self) -> Iterator[None]:
@@ -139,7 +159,7 @@ class DiskCache(Cache):
             for entry in listing:
                 with contextlib.suppress(FileNotFoundError):
                     if _ENTRY.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
-                        found.append((entry.stat().st_mtime_ns, _in_blocks(entry.stat().st_size), entry.path))
+                        found.append((self._last_use(entry), _in_blocks(entry.stat().st_size), entry.path))
         return found
 
     def _evict(self, capacity: int, *, ahead: bool) -> Usage:
@@ -151,13 +171,15 @@ class DiskCache(Cache):
                 break
             with contextlib.suppress(PermissionError):  # Windows keeps a file that is in use
                 Path(path).unlink(missing_ok=True)
+                self._use_mark(Path(path)).unlink(missing_ok=True)
                 total, count = total - size, count + 1
         return Usage(count, before - self._set_total(total))
 
     def _remove_leftovers(self) -> None:
         for path in self.work_folder.iterdir():
             with contextlib.suppress(OSError):
-                if _LEFTOVER.fullmatch(path.name) and time.time() - path.lstat().st_mtime > _ABANDONED_SECONDS:
+                limit = _DIGEST_SECONDS if _DIGEST.fullmatch(path.name) else _ABANDONED_SECONDS
+                if _LEFTOVER.fullmatch(path.name) and time.time() - path.lstat().st_mtime > limit:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fnopt.cache.digests import KnownDigests
 from fnopt.model.sources import HeldFile, Source, SourceBytes, SourceFile
 from fnopt.model.stream import Payload, write_pieces
 
@@ -53,8 +54,8 @@ class Entry:
     size: int
 
     @classmethod
-    def read(cls, key: str, path: Path, *, is_new: bool = False) -> Entry | None:
-        """Read an entry, or return None for another format version. `is_new` skips the checksum of one just written."""
+    def read(cls, key: str, path: Path, digests: KnownDigests | None) -> Entry | None:
+        """Read an entry, or return None for another format version. Without `digests` it is new, and is not checked."""
         held = HeldFile(path)
         end = held.size - _FOOTER.size
         if end < 0:
@@ -64,7 +65,7 @@ class Entry:
             return None
         if magic != _MAGIC or own_key.hex() != key or length > end:
             raise DamagedError("it is truncated, or not this key's")
-        if not is_new and held.digest(end) != checksum:
+        if digests and digests.of(held, end) != checksum:
             raise DamagedError("its checksum is wrong")
         try:
             facts = json.loads(bytes(held.view(end - length, length)))
@@ -72,3 +73,8 @@ class Entry:
             raise DamagedError("its footer is wrong") from error
         body = held if held.size > _MOST_IN_MEMORY else SourceBytes(bytes(held.view(0, end - length)))
         return cls(facts, body, checksum.hex(), held.size)
+
+    def remember_checksum(self, digests: KnownDigests) -> None:
+        """Spare the next reader of a new entry the check."""
+        if isinstance(self.body, HeldFile):
+            digests.learn(self.body, self.size - _FOOTER.size, bytes.fromhex(self.checksum))

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from fnopt import plugins
 from fnopt.cache.code import UnknownIdentityError, code_digest
-from fnopt.cache.content import Content
 from fnopt.cache.hashing import cpu, key_of, key_of_part, own_key
 from fnopt.cache.held_code import HeldCode
 from fnopt.context import PassContext
+from fnopt.model.sources import SourceFile
 from fnopt.runtime.host import HostKernel
 from fnopt.runtime.host_plugins import host_kernels_of
+from fnopt.runtime.settings import SessionSettings
 from fnopt.stage import PassStage
 
 
@@ -27,12 +29,16 @@ class JobKeys:
         checks: Mapping[str, object] | None,
         host_kernels: Iterable[HostKernel],
         budget: object,
+        settings: SessionSettings,
     ) -> None:
         """Raise UnknownIdentityError if nothing can be cached.
 
         `checks` has the settings of the verification, and `budget` the samples and goals of a lossy job.
         """
         self._given_checks, self._host_kernels = checks, host_kernels
+        level = settings.sess_options and int(settings.sess_options.graph_optimization_level)
+        self._sessions = level, [SourceFile(path).digest() for path in settings.custom_ops]
+        """What the settings change in a session's graph. Threads and the like are applied each time that it opens."""
         self.why_no_verdict: str | None = None
         """Why the verdict has no key, once `verdict` has returned None."""
         entry_points = [*plugins.extensions(), *(stage.entry_point for stage in stages if stage.entry_point)]
@@ -52,11 +58,12 @@ class JobKeys:
             self._kernels(context.trusted_kernels.values()),
             # What a lossy pass measures, and so what it chooses, depends on the CPU and on every host kernel.
             budget and (key_of_part("the samples or the quality", budget), cpu(), self._kernels(host_kernels)),
+            budget and self._sessions,
             self._code_digest,
         )
 
-    def graph(self, content: Content) -> str:
-        return key_of("graph", content.digest(), self._settings)
+    def graph(self, model_digest: str) -> str:
+        return key_of("graph", model_digest, self._settings)
 
     def verdict(self, graph: str, checksum: str) -> str | None:
         """Return the key of a verdict. It covers the result's checksum, as a pass may not give one graph each time."""
@@ -64,11 +71,20 @@ class JobKeys:
 
     def executable(self, graph: str) -> str | None:
         is_known = self._given_checks is None or self._checks
-        return key_of("executable", graph, self._checks, cpu()) if is_known else None
+        return key_of("executable", graph, self._checks, cpu(), self._sessions) if is_known else None
+
+    def runtime_check(self, graph: str, checksum: str) -> str | None:
+        """Return the key of the check of a plugin's runtime, which `graph` already names."""
+        return self._checks and key_of("runtime check", graph, checksum, self._checks, cpu())
+
+    def choice(self, graph: str, *circumstances: object) -> str | None:
+        """Return the key of the runtime that has proved fastest, on this CPU with this many cores."""
+        executable = self.executable(graph)
+        return executable and key_of("choice", executable, circumstances, os.cpu_count())
 
     def sessions(self, graph: str, checksum: str) -> str:
         """Return the prefix of the keys of a graph's sessions. `graph` already covers the devices and JIT level."""
-        return key_of("sessions", graph, checksum, cpu())
+        return key_of("sessions", graph, checksum, cpu(), self._sessions)
 
     def require_current(self) -> None:
         """Raise UnknownIdentityError unless the code is as it was. A pass may have imported some of it as it ran."""
@@ -81,7 +97,7 @@ class JobKeys:
             return None
         try:
             given = key_of_part("the feeds or tolerances", self._given_checks)
-            return key_of(given, self._kernels(self._host_kernels))
+            return key_of(given, self._kernels(self._host_kernels), self._sessions[1])
         except UnknownIdentityError as error:
             self.why_no_verdict = str(error)
             return None

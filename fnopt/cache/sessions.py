@@ -13,10 +13,11 @@ import xxhash
 from fnopt.cache.entries import Draft, Entry
 from fnopt.cache.hashing import key_of
 from fnopt.cache.store import Store
-from fnopt.errors import summary
+from fnopt.errors import UsageError, summary
 from fnopt.model.sources import SourceFile, Stored
 from fnopt.model.stream import Payload
 from fnopt.runtime.ort.sessions import Session, Sessions
+from fnopt.runtime.settings import SessionSettings
 
 if TYPE_CHECKING:
     from fnopt.runtime.fragments import Fragment
@@ -25,8 +26,8 @@ _UINT8 = 2
 
 
 class CachedSessions(Sessions):
-    def __init__(self, devices: Sequence[str], jit_level: int, store: Store) -> None:
-        super().__init__(devices, jit_level)
+    def __init__(self, devices: Sequence[str], jit_level: int, settings: SessionSettings, store: Store) -> None:
+        super().__init__(devices, jit_level, settings)
         self._store, self._count = store, 0
         self.prefix: str | None = None
         """The part of each key that identifies the graph. While it is None, nothing is cached."""
@@ -70,6 +71,8 @@ class CachedSessions(Sessions):
         try:
             data = entry.body.view(0, data_size)
             session = self.reopen(bytes(entry.body.read(data_size, model_size)), data, is_alone=is_alone)
+        except UsageError:
+            raise
         except Exception as error:
             self._store.note(f"ONNX Runtime cannot read back a session that it saved: {summary(error)}")
             return None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fnopt import metrics, notices
+from fnopt.cache.digests import KnownDigests
 from fnopt.cache.entries import DamagedError, Draft, Entry
 from fnopt.cache.factory import get_cache_factory
 from fnopt.cache.interface import Cache, make_private_folder
@@ -23,6 +24,7 @@ _CAN_RENAME_OPEN_FILES = os.name == "posix"
 class Store:
     def __init__(self, cache: Cache, notes: list[str]) -> None:
         self._cache, self._notes, self._has_warned = cache, notes, False
+        self.digests = KnownDigests(lambda: cache.work_folder)
         self.sources: Sequence[SourceFile] = ()
         """The model's files. If one of them has changed, a failure is raised and not put down to the cache."""
 
@@ -76,7 +78,7 @@ class Store:
         with self.tolerating_failure():
             path = self._cache.get(key)
             try:
-                return Entry.read(key, path) if path else None
+                return Entry.read(key, path, self.digests) if path else None
             except FileNotFoundError:  # evicted this instant
                 return None
             except DamagedError:
@@ -91,13 +93,16 @@ class Store:
         def write(path: Path) -> None:
             draft.write(key, path)
             if _CAN_RENAME_OPEN_FILES:
-                written[0] = Entry.read(key, path, is_new=True)
+                written[0] = Entry.read(key, path, None)
 
         with self.tolerating_failure():
             if self._cache.capacity is not None and draft.body_size > self._cache.capacity:
                 raise OSError(f"an entry of {draft.body_size:,} bytes is over its size of {self._cache.capacity:,}")
             self._cache.put(key, write)
         entry = written[0] if _CAN_RENAME_OPEN_FILES else self.peek(key)
+        if entry and _CAN_RENAME_OPEN_FILES:
+            with self.tolerating_failure():
+                entry.remember_checksum(self.digests)
         if entry is None and not self._has_warned:
             self.note("the cache did not take the entry")
         metrics.CACHE_WRITTEN_BYTES.add(entry.size if entry else 0)

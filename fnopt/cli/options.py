@@ -161,8 +161,17 @@ setting_the_budget = _all_of(
     click.option("--ignore-padding", is_flag=True, help="Promise that results at masked positions are never read."),
 )
 
+loading_operators = click.option(
+    "--custom-ops",
+    multiple=True,
+    type=PATH,
+    metavar="LIBRARY",
+    help="Load a library of custom operators into ONNX Runtime.",
+)
+
 verifying = _all_of(
     giving_inputs,
+    loading_operators,
     setting_the_budget,
     click.option("--rtol", type=float, help="The relative tolerance.  [default: by type, 1e-4 for float32]"),
     click.option("--atol", type=float, help="The absolute tolerance.  [default: rtol times the output's scale]"),

@@ -31,9 +31,12 @@ _MOST_PROFILE_ROWS = 25
 @options.fixing_shapes
 @options.targeting
 @options.choosing_the_pass
+@click.option("--threads", type=int, metavar="N", help="How many threads compute at once.  [default: one a core]")
+@click.option("--runtime", default="onnxruntime", metavar="NAME", help="An installed runtime, or auto for the fastest.")
+@options.loading_operators
 @options.verify_switch
 @options.cache_switch
-@click.option("--placement", is_flag=True, help="List the nodes that ONNX Runtime does not run, and why.")
+@click.option("--placement", is_flag=True, help="List the nodes that the runtime does not run, and why.")
 @click.option("--profile", is_flag=True, help="List the slowest operators and nodes.")
 @click.option("--trace", type=options.FILE_TO_WRITE, metavar="FILE.json", help="Save the profile as a Chrome trace.")
 @options.exporting_metrics
@@ -76,9 +79,12 @@ def command(
         report |= {"profile": list(map(dataclasses.asdict, timed.events))} if profile else {}
         echo_json(report)
     elif not quiet:
-        elsewhere = [(p.node, p.op, p.where, p.reason) for p in executable.placement if p.where != "onnxruntime"]
+        runtime, trials = executable.report.runtime, executable.report.runtime_trials
+        elsewhere = [(p.node, p.op, p.where, p.reason) for p in executable.placement if p.where != runtime]
         rows = [("Node", "operator", "runs in", "because"), *elsewhere]
         sections = ["\n".join(table(rows))] if placement and elsewhere else []
+        timings = [(t.name, t.precision or "-", t.problem or f"{(t.seconds or 0) * 1e3:.3f} ms") for t in trials]
+        sections += ["\n".join(table([("Runtime", "precision", "time"), *timings], left=3))] if trials else []
         sections += [timed.operator_table(_MOST_PROFILE_ROWS), timed.table(_MOST_PROFILE_ROWS)] if profile else []
         sections.append("\n".join(table([("Output", "type", "shape"), *(tuple(each.values()) for each in outputs)])))
         places = ", ".join(

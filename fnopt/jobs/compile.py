@@ -2,79 +2,57 @@
 
 from __future__ import annotations
 
-import functools
-import tempfile
 import time
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fnopt import metrics
 from fnopt.cache.entries import Draft
 from fnopt.errors import UsageError, listing
+from fnopt.jobs.compiled import CompiledExecutable
 from fnopt.jobs.optimize import CachedOptimization, Optimization, optimization
-from fnopt.jobs.report import Report
 from fnopt.jobs.request import Request, with_keywords_of
 from fnopt.model.sources import watching
-from fnopt.runtime.executable import Executable
-from fnopt.runtime.interface import Interface
+from fnopt.runtime.interface import Interface, ModelMeta
 from fnopt.runtime.plan import Placement, Plan
-from fnopt.runtime.profile import Profile
 
 if TYPE_CHECKING:
-    import onnx_ir as ir
-
     from fnopt.model.load import ModelLike
     from fnopt.runtime.ort.sessions import Sessions
 
 
-class CompiledExecutable(Executable):
-    def __init__(self, plan: Plan, report: Report, get_model: Callable[[], ir.Model], request: Request) -> None:
-        super().__init__(plan)
-        self._get_model, self._context, self._kernels = get_model, request.context(), request.kernels
-        self.report = report
-        """What the pass did."""
-
-    @functools.cached_property
-    def model(self) -> ir.Model:
-        """The optimized model."""
-        return self._get_model()
-
-    def profile_nodes(self, input_feed: Mapping[str, Any]) -> Profile:
-        """Like `profile`, but also time each node inside ONNX Runtime. This opens the sessions anew, and runs twice."""
-        if not self._context.jit_level:
-            return self.profile(input_feed)
-        from fnopt.runtime.interpreter import PlanContext
-        from fnopt.runtime.ort.profiling import ProfiledSessions
-        from fnopt.runtime.planner import plan
-
-        with tempfile.TemporaryDirectory(prefix="fnopt-profile-") as folder:
-            sessions = ProfiledSessions(self._context.devices, self._context.jit_level, folder)
-            executable = Executable(plan(PlanContext(self.model, self._kernels, sessions, self.report.control_rets)))
-            executable.run(None, input_feed)  # A session's first run is slow.
-            profile = executable.profile(input_feed)
-            profile.events.extend(sorted(sessions.events_within(profile.events), key=lambda event: event.start))
-        return profile
-
-
 @with_keywords_of(Request)
 def compile(model: ModelLike, request: Request) -> CompiledExecutable:
-    """Run the registered pass, then place the nodes. It takes the keywords of `optimize`."""
+    """Run the registered pass, then place the nodes. It takes the arguments of `optimize` and of a session."""
     start, outcome = time.perf_counter(), "error"
     request.will_run = True
     if request.trust_host_kernels is None:
         request.trust_host_kernels = True  # as each of their results is checked against what they declare
     try:
-        sessions, job = _sessions(request), optimization(model, request)
-        if sessions and sessions.on_cpu_only and isinstance(job, CachedOptimization):
-            executable = _through_the_cache(job, request)
+        if request.chooses_runtime:
+            from fnopt.jobs.auto import fastest
+
+            executable = fastest(model, request, _compiled)
         else:
-            if sessions and isinstance(job, CachedOptimization):
-                job.store.note("sessions are kept only for the CPU")
-            executable = _planned(job, request, lambda: sessions)[0]
+            executable = _compiled(model, request)
         outcome = "cached" if executable.report.cached else "built"
         return executable
     finally:
         metrics.COMPILE_DURATION.add(time.perf_counter() - start, outcome)
+
+
+def _compiled(model: ModelLike, request: Request) -> CompiledExecutable:
+    sessions, job = _sessions(request), optimization(model, request)
+    if request.runtime and sessions:
+        from fnopt.jobs.vendor import compile_for_runtime
+
+        return compile_for_runtime(job, request, sessions)
+    obstacle = sessions and _why_sessions_are_not_kept(sessions, request)
+    if sessions and not obstacle and isinstance(job, CachedOptimization):
+        return _through_the_cache(job, request)
+    if obstacle and isinstance(job, CachedOptimization):
+        job.store.note(obstacle)
+    return _planned(job, request, lambda: sessions)[0]
 
 
 def _sessions(request: Request) -> Sessions | None:
@@ -82,10 +60,19 @@ def _sessions(request: Request) -> Sessions | None:
     if context.jit_level:
         from fnopt.runtime.ort.sessions import Sessions  # level 0 does without ONNX Runtime
 
-        return Sessions(context.devices, context.jit_level)
+        return Sessions(context.devices, context.jit_level, request.settings)
     if others := [device for device in context.devices if device not in ("cpu", "cpu:0")]:
         raise UsageError(f"jit_level=0 interprets on the CPU, and cannot use {listing(others)}")
     return None
+
+
+def _why_sessions_are_not_kept(sessions: Sessions, request: Request) -> str | None:
+    from fnopt.runtime.ort.options import setting_that_needs_the_source
+
+    if not sessions.on_cpu_only:
+        return "sessions are kept only for the CPU"
+    setting = request.settings.sess_options and setting_that_needs_the_source(request.settings.sess_options)
+    return f"sessions are not kept, as sess_options has {setting}" if setting else None
 
 
 def _planned(
@@ -105,13 +92,16 @@ def _through_the_cache(job: CachedOptimization, request: Request) -> CompiledExe
     from fnopt.cache.sessions import CachedSessions
 
     start, context = time.perf_counter(), request.context()
-    sessions, key = CachedSessions(context.devices, context.jit_level, job.store), job.keys.executable(job.key)
+    sessions = CachedSessions(context.devices, context.jit_level, request.settings, job.store)
+    key = job.keys.executable(job.key)
     entry = job.store.find("executable", key) if key else None
     if entry and (session := sessions.find(entry.facts["session"])):
         placement = [Placement(*row) for row in entry.facts["placement"]]
         report = job.report_in(entry.facts["report"])
         report.seconds = time.perf_counter() - start
-        plan = Plan(Interface.from_plain(entry.facts["interface"]), placement, session)
+        plan = Plan(
+            Interface.from_plain(entry.facts["interface"]), ModelMeta(**entry.facts["meta"]), placement, [session]
+        )
         return CompiledExecutable(plan, report, lambda: job.result().model, request)
 
     def for_this_graph() -> Sessions:
@@ -120,7 +110,7 @@ def _through_the_cache(job: CachedOptimization, request: Request) -> CompiledExe
 
     executable, plan = _planned(job, request, for_this_graph)
     if key and plan.session and sessions.latest_key and job.may_store():
-        facts = {"session": sessions.latest_key, "report": executable.report.to_entry()}
+        facts = {"session": sessions.latest_key, "report": executable.report.to_entry(), "meta": vars(plan.meta)}
         rows = [list(vars(place).values()) for place in plan.placement]
         job.store.put(key, Draft(facts | {"interface": plan.interface.to_plain(), "placement": rows}))
     return executable

@@ -33,6 +33,7 @@ from fnopt.verify.static_checks import lost_metadata, sound_skeleton
 
 if TYPE_CHECKING:
     from fnopt.verify.budget.budget import Budget
+    from fnopt.verify.budget.deployed import RunsFeeds
 
 
 class Job:
@@ -104,6 +105,22 @@ class Job:
                 verification, *models_by_rows(source, changes, self._control_rets)
             )
         return verifier.conclude(verification, self._source.label)
+
+    def check_served(self, run: RunsFeeds) -> Verification:
+        """Compare what another runtime computes with the original's results: by the budget, if the job has one."""
+        from fnopt.verify import served
+
+        assert self._request.checks is not None
+        if self._budget:
+            return served.by_budget(self._budget, run)
+        checks = self._request.checks
+        return served.by_tolerance(
+            self._reference(), run, checks.feeds, checks.rtol, checks.atol, self._request.kernels
+        )
+
+    def unoptimized(self) -> ir.Model:
+        """Return the source with the user's edits."""
+        return self._prepared(self._request.changes)
 
     def _compare(self, verifier: Verifier, model: ir.Model, report: Report) -> Verification:
         request = self._request

@@ -13,7 +13,7 @@ from fnopt.cache.content import Content
 from fnopt.cache.entries import Draft
 from fnopt.cache.job_keys import JobKeys
 from fnopt.cache.store import Store
-from fnopt.errors import PassError, VerificationError
+from fnopt.errors import PassError, UsageError, VerificationError
 from fnopt.jobs.report import Report
 from fnopt.jobs.request import Request, with_keywords_of
 from fnopt.jobs.result import Result
@@ -35,6 +35,8 @@ def optimize(model: ModelLike, request: Request) -> Result:
 
     docs/api.md describes the keywords.
     """
+    if request.chooses_runtime:
+        raise UsageError("only compile can choose a runtime; name the one that will run the saved model")
     return optimization(model, request).result()
 
 
@@ -65,25 +67,25 @@ class Optimization:
 
     def result(self) -> Result:
         try:
-            with watching(self.files):
+            with watching(self.files), self._request.settings.lending_operators():
                 result = self._verified()
         except (PassError, VerificationError) as error:
             if not self._request.keeps_going or self._request.registry.pass_name is None:
                 raise
-            with watching(self.files):
-                result = Result(*self._job.go_on_without_the_pass(error), self._loaded)
+            with watching(self.files), self._request.settings.lending_operators():
+                result = Result(*self.job.go_on_without_the_pass(error), self._loaded)
             if isinstance(self, CachedOptimization):
                 self.store.note("a model on which the pass has failed is never stored")
         result.report.seconds, result.report.cache_notes = time.perf_counter() - self._start, self.cache_notes
         return result
 
     def _verified(self) -> Result:
-        model, report = self._job.transform()
-        report.verification = self._job.verify(model, report)
+        model, report = self.job.transform()
+        report.verification = self.job.verify(model, report)
         return Result(model, report, self._loaded)
 
     @functools.cached_property
-    def _job(self) -> Job:
+    def job(self) -> Job:
         from fnopt.jobs.job import Job
 
         return Job(self._loaded, self._request)
@@ -111,8 +113,8 @@ class CachedOptimization(Optimization):
         content: Content,
     ) -> None:
         super().__init__(model, request, start, cache_notes)
-        store.sources = content.files
-        self.store, self.keys, self.content, self.key = store, keys, content, keys.graph(content)
+        store.sources, store.digests.learns = content.files, request.will_run
+        self.store, self.keys, self.content, self.key = store, keys, content, keys.graph(content.digest(store.digests))
         self.checksum: str | None = None
         """The checksum of the graph's entry, once that is stored and verified."""
         self._fresh: tuple[ir.Model, Report] | None = None
@@ -137,7 +139,7 @@ class CachedOptimization(Optimization):
             assert self._fresh is not None
             model, report = self._fresh
             with watching(self._loaded.files):
-                report.verification = self._job.verify(model, report)
+                report.verification = self.job.verify(model, report)
             return Result(model, report, self._loaded)
         packed = graphs.model_in(entry, self.content)
         if self._fresh is None:
@@ -153,7 +155,7 @@ class CachedOptimization(Optimization):
         from fnopt.model.packing import pack
 
         with watching(self._loaded.files):  # or those who wait for this key would be told that the pass fails
-            model, report = self._fresh = self._job.transform()
+            model, report = self._fresh = self.job.transform()
         if not self.may_store():
             return None
         with self.store.tolerating_failure(), collection_paused():
@@ -176,14 +178,17 @@ class CachedOptimization(Optimization):
         def verify() -> Draft | None:
             try:
                 with watching(self.files):
-                    made.append(verification := self._job.verify(result.read_only_model(), result.report))
+                    made.append(verification := self.job.verify(result.read_only_model(), result.report))
             except VerificationError as error:
                 if error.verification.outcome == "mismatch":
                     self.store.delete(self.key)
                 raise
             return Draft(verification.to_dict()) if verification and self.may_store() else None
 
-        if key := self.keys.verdict(self.key, checksum):
+        if self._request.settings.sess_options is not None and self._has_unknown_operators(result):
+            self.store.note("the verdict has no key: the custom operators in sess_options cannot be identified")
+            verify()
+        elif key := self.keys.verdict(self.key, checksum):
             entry = self.store.find_or_make("verdict", key, verify)
             if entry and not made:
                 return dataclasses.replace(Verification.from_dict(entry.facts), seconds=0, cached=True)
@@ -191,6 +196,10 @@ class CachedOptimization(Optimization):
             self.store.note(f"the verdict has no key: {self.keys.why_no_verdict}")
             verify()
         return made[0]
+
+    def _has_unknown_operators(self, result: Result) -> bool:
+        domains = {op.rpartition(".")[0] for op in result.report.before.operators}
+        return not domains <= {"", "ai.onnx.ml", "com.microsoft"}
 
     def may_store(self) -> bool:
         """Return True if the key still covers all that the job has used. If not, tell the report why."""

@@ -46,6 +46,17 @@ class StageReport:
     """Whether the pass may have changed results."""
 
 
+@dataclass(frozen=True)
+class RuntimeTrial:
+    """What `runtime="auto"` has found of one runtime."""
+
+    name: str
+    precision: str | None
+    seconds: float | None
+    """The time of one run, or None if the runtime cannot be used."""
+    problem: str | None = None
+
+
 @dataclass
 class Report:
     source: str
@@ -77,6 +88,13 @@ class Report:
     """The rows that the pass has reported, such as one for each layer."""
     near_misses: list[NearMiss] = field(default_factory=list)
     """The patterns that rules have left as they are, and why."""
+    runtime: str = "onnxruntime"
+    """After `compile`, the runtime that runs the model."""
+    precision: str = "float32"
+    """The mode of that runtime. Only a quality budget allows another."""
+    runtime_check: Verification | None = None
+    """For a plugin's runtime, how its results compare with the original's."""
+    runtime_trials: list[RuntimeTrial] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields in the types that JSON has."""

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import copy
+import difflib
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar
 
+from fnopt.cache.code import UnknownIdentityError
 from fnopt.cache.job_keys import JobKeys
 from fnopt.context import PassContext, ignore_progress, names
 from fnopt.edits.changes import Changes, Edits, InputShape
-from fnopt.errors import UsageError
+from fnopt.errors import UsageError, listing
 from fnopt.options import as_keywords
 from fnopt.registry import PassChoice, PassRegistry, global_registry, registry_of
 from fnopt.runtime.host import HostKernel
 from fnopt.runtime.host_plugins import gather_host_kernels
+from fnopt.runtime.settings import LibraryPaths, SessionSettings
+from fnopt.runtime.vendor import AUTO, DEFAULT_RUNTIME, Runtime
+from fnopt.runtime.vendor_plugins import find_runtime, installed_runtimes
 from fnopt.verify.budget.goals import Goals, QualitySpec
 from fnopt.verify.budget.samples import Feeds, Samples
 
@@ -51,7 +57,13 @@ class Request:
 
     def __init__(
         self,
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[dict[Any, Any]] | None = None,
         *,
+        runtime: str | Runtime = DEFAULT_RUNTIME,
+        threads: int | None = None,
+        custom_ops: LibraryPaths = (),
         input_shapes: Mapping[str, InputShape] | None = None,
         dims: Mapping[str, int] | None = None,
         outputs: Sequence[str] | None = None,
@@ -90,6 +102,17 @@ class Request:
         self.registry = (registry or global_registry()) if passes is None else registry_of(passes)
         self.registry.load_default()
         self.kernels, self.trust_host_kernels = gather_host_kernels(host_kernels), trust_host_kernels
+        self.settings = SessionSettings.of(sess_options, providers, provider_options, threads, custom_ops)
+        if self.settings.providers:
+            from fnopt.runtime.ort.providers import ON_THE_CPU, device_name
+
+            if names(devices) != ["cpu"]:
+                raise UsageError("give providers or devices, and not both")
+            devices = [*(device_name(name) for name, _ in self.settings.providers if name not in ON_THE_CPU), "cpu"]
+        self.runtime, self.chooses_runtime = find_runtime(runtime), runtime == AUTO
+        """The plugin's runtime, or None for ONNX Runtime."""
+        if runtime != DEFAULT_RUNTIME and not jit_level:
+            raise UsageError("jit_level=0 interprets the model, and so takes no runtime")
         self._context = PassContext(devices, jit_level, options or {}, names(control_rets), frozenset(self.kernels))
         edits = Edits(
             input_shapes=input_shapes,
@@ -130,14 +153,24 @@ class Request:
         checks = vars(self.checks) if self.checks else None
         budget = (self.samples.identity(), self.goals.identity()) if self.has_budget else None
         keywords = vars(self.changes) | {"quality": bool(self.goals.by_output)}  # the report notes an unused quality
+        if self.runtime:
+            if self.runtime not in installed_runtimes().values():
+                raise UnknownIdentityError(f"the runtime {self.runtime.name!r} is not from an installed extension")
+            keywords["runtime"] = self.runtime.name, self.runtime.cache_key()
         stages, kernels = self.registry.sequence.stages, self.kernels.values()
-        return JobKeys(stages, self.context(), keywords, checks, kernels, budget)
+        return JobKeys(stages, self.context(), keywords, checks, kernels, budget, self.settings)
 
     def context(self) -> PassContext:
         """Return a new context, as each run of the pass may edit its own. The job adds the samples and the budget."""
         given, trusted = self._context, self.kernels if self.trust_host_kernels else {}
         settings = given.devices, given.jit_level, given.options, given.control_rets, given.host_ops, trusted
-        return PassContext(*settings, progress=self.progress, keeps_opset=self.changes.opset is not None)
+        keeps_opset, runtime = self.changes.opset is not None, self.runtime or DEFAULT_RUNTIME
+        return PassContext(*settings, progress=self.progress, keeps_opset=keeps_opset, runtime=runtime)
+
+    def with_runtime(self, runtime: Runtime | None) -> Request:
+        other = copy.copy(self)
+        other.runtime, other.chooses_runtime = runtime, False
+        return other
 
 
 def with_keywords_of(
@@ -147,10 +180,14 @@ def with_keywords_of(
 
     def decorate(job: Callable[[ModelLike, Request], _Result]) -> Callable[Concatenate[ModelLike, _Keywords], _Result]:
         def call(model: ModelLike, *arguments: _Keywords.args, **keywords: _Keywords.kwargs) -> _Result:
+            if unknown := [name for name in keywords if name not in known]:
+                close = difflib.get_close_matches(unknown[0], known, cutoff=0.5)
+                hint = f"did you mean {listing(close)}?" if close else f"it takes {', '.join(known)}"
+                raise UsageError(f"{job.__name__} has no keyword {unknown[0]!r}; {hint}")
             return job(model, request(*arguments, **keywords))
 
-        own = inspect.signature(job)
-        parameters = [own.parameters["model"], *inspect.signature(request).parameters.values()]
+        own, known = inspect.signature(job), inspect.signature(request).parameters
+        parameters = [own.parameters["model"], *known.values()]
         functools.update_wrapper(call, job)
         vars(call)["__signature__"] = own.replace(parameters=parameters)
         return call  # type: ignore[return-value]  # Concatenate cannot say that `model` may be a keyword

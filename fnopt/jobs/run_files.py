@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fnopt.errors import InputError, RunError
-from fnopt.jobs.compile import CompiledExecutable
+from fnopt.jobs.compiled import CompiledExecutable
 from fnopt.model.atomic import Transaction
 from fnopt.model.save import failing_to_write
 from fnopt.runtime.archives import write_arrays

@@ -25,6 +25,7 @@ from fnopt.outcome import Verification
 from fnopt.runtime.archives import write_arrays
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.host_plugins import gather_host_kernels
+from fnopt.runtime.settings import LibraryPaths, SessionSettings
 from fnopt.verify.budget.goals import Goals, QualitySpec
 from fnopt.verify.budget.samples import Feeds, Samples
 
@@ -137,6 +138,7 @@ def verify_models(
     nonempty: bool = False,
     trust_names: bool = False,
     host_kernels: Iterable[HostKernel | type[HostKernel]] = (),
+    custom_ops: LibraryPaths = (),
     tensors: bool = False,
     **edits: Unpack[Edits],
 ) -> Verification:
@@ -151,7 +153,7 @@ def verify_models(
         raise UsageError("quality is measured on real inputs: give some with --inputs or feeds=")
     checks = Checks([] if has_budget else list(samples), rtol, atol, strict, nonempty, trust_names)
     verifier = Verifier(checks, gather_host_kernels(host_kernels))
-    with collection_paused():
+    with collection_paused(), SessionSettings.of(custom_ops=custom_ops).lending_operators():
         first, second = load(reference), load(candidate)
         with watching([*first.files, *second.files]):
             prepared, result = prepare(first.to_model(), changes, (), []), second.to_model()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import onnx
 import onnx_ir as ir
@@ -53,6 +54,13 @@ class Fragment(GraphWriter[str]):
     def files(self) -> dict[str, Array]:
         """The content of each large constant's file. It is not for keeping."""
         return {name: file_content(value) for name, value in self.weights.items()}
+
+    def save(self, folder: Path) -> Path:
+        """Write the model with a file for each large constant, and return the model's path."""
+        for name, value in self.weights.items():
+            (folder / name).write_bytes(file_content(value).data)
+        (path := folder / "model.onnx").write_bytes(self.proto.SerializeToString())
+        return path
 
     def take_weights_as_inputs(self, which: Callable[[Value], bool] = lambda _: True) -> dict[str, Value]:
         """Make inputs of the large constants, and return them by name."""

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     from fnopt.graph.nodes import Graph
 
+_NO_VERSION = 2**63 - 1
+"""What ONNX Runtime reports for a model without a version."""
+
 
 @dataclass(frozen=True)
 class NodeArg:
@@ -31,6 +34,29 @@ class NodeArg:
         declared = declared_type(value)
         dims = [(dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape or ()]
         return cls(value.name or "", type_name(declared), dims if declared.HasField("tensor_type") else [])
+
+
+@dataclass(frozen=True)
+class ModelMeta:
+    """What a model says of itself, under the names that ONNX Runtime uses."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+    @classmethod
+    def of(cls, model: ir.Model) -> ModelMeta:
+        from fnopt.model.extra_fields import EXTRA_FIELDS
+
+        texts = model.producer_name, model.graph.name, model.domain, model.doc_string, model.graph.doc_string
+        producer, graph, domain, description, graph_description = (text or "" for text in texts)
+        version = _NO_VERSION if model.model_version is None else model.model_version
+        own = {key: value for key, value in model.metadata_props.items() if key != EXTRA_FIELDS}
+        return cls(producer, graph, domain, description, graph_description, version, own)
 
 
 class Interface:

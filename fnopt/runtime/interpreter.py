@@ -41,7 +41,8 @@ class PlanContext:
     control_rets: Collection[str] = ()
     weights: WeightStore = field(default_factory=WeightStore)
     placement: list[Placement] = field(default_factory=list)
-    session_count: int = 0
+    opened: list[Any] = field(default_factory=list)
+    """The sessions, by their numbers."""
 
 
 class Interpreter:

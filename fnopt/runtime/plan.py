@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from fnopt.runtime.interface import Interface
+from fnopt.runtime.interface import Interface, ModelMeta
+
+present_run_options: ContextVar[Any] = ContextVar("present_run_options", default=None)
+"""The caller's `onnxruntime.RunOptions`, for each session of the present run."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,8 @@ class Placement:
 
     node: str
     op: str
-    where: Literal["onnxruntime", "host kernel", "interpreter"]
+    where: str
+    """It is "onnxruntime", "host kernel", "interpreter", or the name of a plugin's runtime."""
     reason: str
     session: int | None = None
     """The number of its session of ONNX Runtime."""
@@ -26,7 +31,13 @@ class Plan:
     """How a model runs: as one session of ONNX Runtime, or else as a program of steps."""
 
     interface: Interface
+    meta: ModelMeta
     placement: list[Placement]
-    session: Any = None
+    sessions: list[Any]
     program: Callable[[Sequence[int], Mapping[str, Any]], list[Any]] | None = None
     """Runs the model, given the indices of the wanted outputs and a checked feed."""
+
+    @property
+    def session(self) -> Any:
+        """The session that runs the whole model, or None."""
+        return None if self.program else self.sessions[0]

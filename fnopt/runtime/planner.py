@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fnopt.errors import CompileError, summary
+from fnopt.errors import CompileError, UsageError, summary
 from fnopt.graph.nodes import Graph, Node, Value
 from fnopt.model.memory import collection_paused
 from fnopt.runtime.fragments import Fragment, free_values
-from fnopt.runtime.interface import Interface
+from fnopt.runtime.interface import Interface, ModelMeta
 from fnopt.runtime.interpreter import Interpreter, PlanContext
 from fnopt.runtime.ort.empty_operands import GUARDED_LAYERS, guard_recurrent_layers
 from fnopt.runtime.ort.support import PASSABLE_TYPES
 from fnopt.runtime.placement import SupportCheck, in_rounds
-from fnopt.runtime.plan import Placement, Plan
+from fnopt.runtime.plan import Placement, Plan, present_run_options
 from fnopt.runtime.program import Step
 from fnopt.runtime.values import owned
 
@@ -29,15 +29,15 @@ class RefusedModelError(CompileError):
     """ONNX Runtime refuses the nodes that it was given. Another placement may still work."""
 
 
-def plan(context: PlanContext) -> Plan:
+def plan(context: PlanContext, make_planner: Callable[[PlanContext], Planner] | None = None) -> Plan:
     """Decide where each node runs, and open the sessions. If there is no way to open any, all is interpreted."""
     with collection_paused():
-        planner = Planner(context) if context.sessions else Interpreter(context)
+        planner = (make_planner or Planner)(context) if context.sessions else Interpreter(context)
         planner.derive_shapes()
         graph = planner.working_graph.graph
-        interface = Interface.of(graph)
-        if isinstance(planner, Planner) and (session := planner.whole_session()):
-            return Plan(interface, context.placement, session=session)
+        interface, meta = Interface.of(graph), ModelMeta.of(context.model)
+        if isinstance(planner, Planner) and planner.whole_session():
+            return Plan(interface, meta, context.placement, context.opened)
         names = [value.name or "" for value in graph.inputs]
         defaults = {value.name or "": context.weights.array(value) for value in graph.defaults}
         program = planner.program(graph)
@@ -47,7 +47,7 @@ def plan(context: PlanContext) -> Plan:
             results = program(*map({**defaults, **feed}.get, names))
         return [owned(results[place]) for place in places]
 
-    return Plan(interface, context.placement, program=run)
+    return Plan(interface, meta, context.placement, context.opened, run)
 
 
 class Planner(Interpreter):
@@ -77,8 +77,11 @@ class Planner(Interpreter):
             return None
 
     def steps(self, graph: Graph) -> list[Step]:
+        return self.steps_of(graph.sort())
+
+    def steps_of(self, nodes: Sequence[Node]) -> list[Step]:
         objections = {}
-        for node in graph.sort():
+        for node in nodes:
             self.inference.infer(node)  # ONNX Runtime may have told the types of its inputs by now
             objections[node] = self._support.objection(node)
         steps: list[Step] = []
@@ -88,14 +91,7 @@ class Planner(Interpreter):
         return steps
 
     def _session_step(self, nodes: list[Node]) -> Step:
-        members, inputs = set(nodes), free_values(nodes)
-        outputs = [
-            value
-            for node in nodes
-            for value in node.outputs
-            # An output that nothing reads is an output too, so that control nodes are sure to run.
-            if _is_read_outside(value, members) or (value.name != "" and not any(each.uses for each in node.outputs))
-        ]
+        members, inputs, outputs = set(nodes), free_values(nodes), results_of(nodes)
         fragment = Fragment(nodes, inputs, outputs, self._support.opsets)
         # A session copies its constants, so those that others read too are handed in with each run.
         shared = fragment.take_weights_as_inputs(
@@ -109,9 +105,9 @@ class Planner(Interpreter):
 
         def run(*arguments: Any) -> Any:
             feed = {name: value for name, value in zip(input_names, arguments, strict=True) if value is not None}
-            return session.run(output_names, feed | weights)
+            return session.run(output_names, feed | weights, present_run_options.get())
 
-        return Step(run, inputs, outputs, self.context.session_count - 1)
+        return Step(run, inputs, outputs, len(self.context.opened) - 1)
 
     def _open(self, fragment: Fragment, nodes: Sequence[Node], *, is_alone: bool) -> Session:
         context = self.context
@@ -120,20 +116,31 @@ class Planner(Interpreter):
             guard_recurrent_layers(fragment.proto)
         try:
             session = self._sessions.open(fragment, is_alone=is_alone)
-        except CompileError:  # the device's fault, not the model's
+        except (CompileError, UsageError):  # the fault of a device or of a setting, not the model's
             raise
         except Exception as error:
             raise RefusedModelError(f"ONNX Runtime refuses a part of the model: {summary(error)}") from error
         for node in nodes:
             context.placement.append(
-                Placement(node.label, node.op_type, "onnxruntime", "it has a kernel", context.session_count)
+                Placement(node.label, node.op_type, "onnxruntime", "it has a kernel", len(context.opened))
             )
-        context.session_count += 1
+        context.opened.append(session)
         return session
 
     def _is_control(self, node: Node) -> bool:
         """Tell whether the node must run, or was inlined from a call that must, whose name it then starts with."""
         return any(f"{node.name}/".startswith(f"{name}/") for name in self.context.control_rets)
+
+
+def results_of(nodes: Sequence[Node]) -> list[Value]:
+    """Return the values that leave a group of nodes. One that nothing reads does too, so that control nodes run."""
+    members = set(nodes)
+    return [
+        value
+        for node in nodes
+        for value in node.outputs
+        if _is_read_outside(value, members) or (value.name != "" and not any(each.uses for each in node.outputs))
+    ]
 
 
 def _is_read_outside(value: Value, members: set[Node]) -> bool:

@@ -89,14 +89,15 @@ class Profile:
         Path(path).write_text(json.dumps(self.chrome_trace()), encoding="utf-8")
 
 
-def timed(subject: Node | int, work: Callable[[], Sequence[Any]], events: list[Event]) -> Sequence[Any]:
+def timed(subject: Node | int | str, work: Callable[[], Sequence[Any]], events: list[Event]) -> Sequence[Any]:
     start = time.perf_counter()
     results = work()
     seconds = time.perf_counter() - start
     if isinstance(subject, int):
         events.append(Event(f"session {subject}", SESSION, start, seconds, sum(map(_bytes_held, results)), subject))
     else:
-        events.append(Event(subject.label, subject.op_type, start, seconds, sum(map(_bytes_held, results))))
+        name, op = (subject, subject.split()[-1]) if isinstance(subject, str) else (subject.label, subject.op_type)
+        events.append(Event(name, op, start, seconds, sum(map(_bytes_held, results))))
     return results
 
 

@@ -20,10 +20,12 @@ class Step:
     kernel: Kernel
     inputs: Sequence[Value]
     outputs: Sequence[Value]
-    subject: Node | int
-    """A node, or the number of a session of ONNX Runtime."""
+    subject: Node | int | str
+    """A node, the number of a session of ONNX Runtime, or the label of a part that another runtime runs."""
 
     def describe(self) -> str:
+        if isinstance(self.subject, str):
+            return self.subject
         return f"session {self.subject} of ONNX Runtime" if isinstance(self.subject, int) else self.subject.describe()
 
 

@@ -2,6 +2,7 @@
 
 from fnopt.testing.assertions import assert_becomes, assert_unchanged, model_text
 from fnopt.testing.contract import CacheContract
+from fnopt.testing.runtime_contract import RuntimeContract
 from fnopt.testing.suite import conformance
 
-__all__ = ["CacheContract", "assert_becomes", "assert_unchanged", "conformance", "model_text"]
+__all__ = ["CacheContract", "RuntimeContract", "assert_becomes", "assert_unchanged", "conformance", "model_text"]

@@ -47,7 +47,7 @@ class Pair:
         others = {_identity(node): node for node in second}
         self._twins = {identity: node for node in first if (identity := _identity(node)) in others}
         twins = [(node, others[key]) for key, node in self._twins.items() if _is_worth_watching(node, others[key])]
-        watched: dict[Node | int, str] = {
+        watched: dict[Node | int | str, str] = {
             node: f"the inputs of the {node.op_type} node for {node.output.name}"
             for nodes in twins[-_MOST_WATCHED:]
             for node in nodes

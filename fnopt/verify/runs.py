@@ -47,7 +47,7 @@ class PlannedModel:
     def __init__(
         self,
         planner: NodewisePlanner,
-        watched: Mapping[Node | int, str],
+        watched: Mapping[Node | int | str, str],
         stand_in: Callable[[Node, Sequence[Any]], Sequence[Any] | None],
         products: LargeProducts,
         *,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 
 import onnx_ir as ir
 
@@ -33,7 +34,7 @@ class WholeSession:
         """Why the model is only loaded, with zeros in place of its weights."""
         # Writing and loading need little of Python, so they take almost no time from the caller's own runs.
         self._opener = ThreadPoolExecutor(1)
-        self._opening: Future[Session | Failure] | None = self._opener.submit(self._open)
+        self._opening: Future[Session | Failure] | None = self._opener.submit(copy_context().run, self._open)
 
     @property
     def refusal(self) -> str | None:

@@ -22,12 +22,18 @@ _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rand
 
 
 class Runner:
-    """Runs a model as it is, with the user's host kernels and those given."""
+    """Runs a model as it is, with the user's host kernels and those given.
+
+    It uses the runtime that the model is meant for, except for the probes, whose host kernels cut a model into pieces.
+    """
 
     def __init__(self, model: ir.Model, context: fnopt.PassContext, *host_kernels: fnopt.HostKernel) -> None:
         self._names = [value.name or "" for value in model.graph.outputs]
         kernels = [*context.trusted_kernels.values(), *host_kernels]
-        self._executable = fnopt.compile(_seeded(model), passes=(), verify=False, cache=False, host_kernels=kernels)
+        runtime = "onnxruntime" if host_kernels else context.runtime
+        self._executable = fnopt.compile(
+            _seeded(model), runtime=runtime, passes=(), verify=False, cache=False, host_kernels=kernels
+        )
         self.latest_seconds = 0.0
 
     def run(self, feed: Feed) -> dict[str, Any]:

@@ -17,10 +17,14 @@ def why_not_loaded(error: Exception, path: object) -> str:
     return cause_of(error).rpartition(f"{path} failed:")[2].strip()
 
 
+def lacks_an_operator(error: Exception) -> bool:
+    return bool(re.search("NOT_IMPLEMENTED|not a registered function/op|No Op registered", str(error)))
+
+
 def why_refused(error: Exception) -> str:
     """Return why a session of one node did not open, as a sentence about that node."""
     text = " ".join(str(error).split())
-    if re.search("NOT_IMPLEMENTED|not a registered function/op|No Op registered", text):
+    if lacks_an_operator(error):
         return "ONNX Runtime has no kernel for it with these types"
     return f"ONNX Runtime refuses it: {text[-200:]}"
 

@@ -32,9 +32,7 @@ class NodeSessions(Generic[_Kept]):
         self, node: Node, operands: Sequence[Value], opsets: Mapping[str, int], threads: int = 1, *, reuse: bool = True
     ) -> _Kept | str:
         """Return what was kept for `node` with `operands` as its inputs, or else why ONNX Runtime refuses that."""
-        types = [v is not ABSENT and (v.dtype, v.type and v.type.SerializeToString(), v.rank) for v in operands]
-        attributes, outputs = map(attribute_key, node.attributes), [value.name != "" for value in node.outputs]
-        key = node.domain, node.op_type, opsets.get(node.domain), threads, *map(tuple, (attributes, types, outputs))
+        key = kind_of(node, operands), opsets.get(node.domain), threads
         if key not in self._cache or not reuse:
             alone = node if operands is node.inputs else _with_inputs(node, operands)
             fragment = Fragment([alone], free_values([alone]), node.named_outputs, opsets)
@@ -46,6 +44,13 @@ class NodeSessions(Generic[_Kept]):
             except Exception as error:
                 self._cache[key] = why_refused(error)
         return self._cache[key]
+
+
+def kind_of(node: Node, operands: Sequence[Value]) -> Hashable:
+    """Return a key that nodes share if they have the same operator, attributes, input types and outputs."""
+    types = [v is not ABSENT and (v.dtype, v.type and v.type.SerializeToString(), v.rank) for v in operands]
+    attributes, outputs = map(attribute_key, node.attributes), [value.name != "" for value in node.outputs]
+    return node.domain, node.op_type, *map(tuple, (attributes, types, outputs))
 
 
 def output_types(node: Node, session: Session) -> list[str]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fnopt.runtime.ort.sessions import Session, Sessions
 from fnopt.runtime.profile import SESSION, Event
+from fnopt.runtime.settings import SessionSettings
 
 if TYPE_CHECKING:
     from fnopt.runtime.fragments import Fragment
@@ -19,8 +20,8 @@ _SUFFIX = "_kernel_time"
 class ProfiledSessions(Sessions):
     """Opens sessions that record each node's time into files in `folder`."""
 
-    def __init__(self, devices: Sequence[str], jit_level: int, folder: str) -> None:
-        super().__init__(devices, jit_level)
+    def __init__(self, devices: Sequence[str], jit_level: int, settings: SessionSettings, folder: str) -> None:
+        super().__init__(devices, jit_level, settings)
         self._folder = folder
         self._profiled: list[tuple[Session, dict[str, str]]] = []
 

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import itertools
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fnopt.errors import CompileError, listing, summary
-from fnopt.telemetry import import_onnxruntime
+from fnopt import notices
+from fnopt.errors import CompileError, ProviderWarning, UsageError, listing, summary
+from fnopt.runtime.ort.messages import lacks_an_operator
+from fnopt.runtime.ort.options import config_entry, copy_of
+from fnopt.runtime.ort.providers import CPU, ON_THE_CPU, for_device, ort
+from fnopt.runtime.settings import DEFAULT_SETTINGS, SessionSettings, operator_sources
 
 if TYPE_CHECKING:
     import onnx
 
     from fnopt.runtime.fragments import Fragment
-
-ort = import_onnxruntime()
 
 Session: TypeAlias = Any
 
@@ -27,7 +30,7 @@ _FAILING_OPTIMIZER = "FuseReluClip"
 """It refuses a whole model for a Relu and a Clip of integers."""
 _MOST_ARENAS = 4
 """An arena keeps its peak memory between runs, so in a model of many sessions only the first few get one."""
-_CPU = "CPUExecutionProvider"
+_DISABLED = "optimization.disable_specified_optimizers"
 _WEIGHT_COPYING_OPTIMIZERS = "ConstantFolding;NchwcTransformer;ConvBNFusion;ConvAddFusion;ConvMulFusion;AttentionFusion"
 _LEVELS = {
     0: ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -39,26 +42,34 @@ _LEVELS = {
 class Sessions:
     """Opens sessions on the chosen devices."""
 
-    def __init__(self, devices: Sequence[str], jit_level: int) -> None:
-        """`jit_level` chooses ONNX Runtime's optimizations. At level 0 there are none."""
-        self._providers, self._jit_level = [_provider(device) for device in devices], jit_level
+    def __init__(self, devices: Sequence[str], jit_level: int, settings: SessionSettings = DEFAULT_SETTINGS) -> None:
+        """`jit_level` chooses ONNX Runtime's optimizations, unless the settings do. At level 0 there are none."""
+        self._settings, self._given = settings, settings.sess_options
+        self._operators = settings if self._given is not None or settings.custom_ops else operator_sources.get()
+        self._providers = list(settings.providers or map(for_device, devices))
+        self._level = _LEVELS[jit_level] if self._given is None else self._given.graph_optimization_level
         self._opened = itertools.count()
-        self.on_cpu_only = all(name == _CPU for name, _ in self._providers)
+
+    @property
+    def on_cpu_only(self) -> bool:
+        return all(name in ON_THE_CPU for name, _ in self._providers)
 
     def open(self, fragment: Fragment, *, is_alone: bool) -> Session:
         """Open a session, which copies the weights. `is_alone` says that no other session runs in turn with it."""
-        options, files = _options(self._jit_level, is_alone), fragment.files()
-        options.enable_cpu_mem_arena = next(self._opened) < _MOST_ARENAS
+        if not is_alone and self._given is not None and self._given.optimized_model_filepath:
+            raise UsageError("the model runs in several parts, so optimized_model_filepath cannot hold it")
+        options, files = self._options_for_running(self._level, is_alone), fragment.files()
+        options.enable_cpu_mem_arena &= next(self._opened) < _MOST_ARENAS
         _set_up_for_fragment(options, files)
         self.adjust(options)
-        return self._start(fragment.proto.SerializeToString(), options)
+        return self._start_with_all_operators(fragment.proto.SerializeToString(), options, fragment)
 
     def adjust(self, options: Any) -> None:
         """A subclass may change the options of the sessions that `open` makes."""
 
     def export(self, fragment: Fragment, folder: Path) -> tuple[Path, Path]:
         """Write the fragment as ONNX Runtime has optimized it for this CPU: a model file and a data file."""
-        options, files, model = _options(self._jit_level, is_alone=False), fragment.files(), folder / "model.onnx"
+        options, files, model = self._options(self._level), fragment.files(), folder / "model.onnx"
         _set_up_for_fragment(options, files)
         options.optimized_model_filepath = str(model)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", _DATA_FILE)
@@ -73,7 +84,8 @@ class Sessions:
 
     def reopen(self, model: bytes, data: memoryview, *, is_alone: bool) -> Session:
         """Open a session from what `export` wrote. It reads its weights from `data`, without a copy."""
-        options, files = _options(0, is_alone), {_DATA_FILE: np.frombuffer(data, np.uint8)} if len(data) else {}
+        options = self._options_for_running(_LEVELS[0], is_alone)
+        files = {_DATA_FILE: np.frombuffer(data, np.uint8)} if len(data) else {}
         _set_up_for_fragment(options, files)
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
         session = self._start(model, options)
@@ -82,18 +94,47 @@ class Sessions:
 
     def open_lightly(self, proto: onnx.ModelProto, threads: int = 1) -> Session:
         """Open a model without weights in half a millisecond, as a session that holds no memory between runs."""
-        options = _options(0, is_alone=False)
+        options = self._options(_LEVELS[0])
         options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = threads, False, False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # No second node follows.
-        return self._start(proto.SerializeToString(), options)
+        return self._start_with_all_operators(proto.SerializeToString(), options)
 
     def open_file(self, path: Path, *, leaves_weights_unread: bool = False) -> Session:
         """Open a saved model as its users would, with ONNX Runtime's default settings."""
-        options = _options(self._jit_level, is_alone=False)
+        options = self._options(self._level)
         if leaves_weights_unread:
             options.add_session_config_entry("session.disable_prepacking", "1")
-            options.add_session_config_entry("optimization.disable_specified_optimizers", _WEIGHT_COPYING_OPTIMIZERS)
-        return self._start(str(path), options)
+            options.add_session_config_entry(_DISABLED, _WEIGHT_COPYING_OPTIMIZERS)
+        return self._start_with_all_operators(str(path), options)
+
+    def _options(self, level: Any, *, is_alone: bool = False) -> Any:
+        options = ort.SessionOptions()
+        options.graph_optimization_level, options.log_severity_level = level, 4
+        options.intra_op_num_threads = self._settings.threads or 0
+        for path in self._operators.custom_ops:
+            options.register_custom_ops_library(str(path))
+        return options if is_alone else _taking_turns(options)
+
+    def _options_for_running(self, level: Any, is_alone: bool) -> Any:
+        if self._given is None:
+            return self._options(level, is_alone=is_alone)
+        options = copy_of(self._given)
+        options.graph_optimization_level = level
+        if options.log_severity_level < 0:  # The caller has not asked for a log, and errors are raised anyway.
+            options.log_severity_level = 4
+        return options if is_alone else _taking_turns(options)
+
+    def _start_with_all_operators(self, model: bytes | str, options: Any, fragment: Fragment | None = None) -> Session:
+        """Only the caller's own options hold the libraries that were registered there. They take weights from files."""
+        try:
+            return self._start(model, options)
+        except Exception as error:
+            if self._operators.sess_options is None or not lacks_an_operator(error):
+                raise
+        if fragment is None:
+            return self._start(model, self._operators.sess_options)
+        with tempfile.TemporaryDirectory(prefix="fnopt-session-", ignore_cleanup_errors=True) as folder:
+            return self._start(str(fragment.save(Path(folder))), self._operators.sess_options)
 
     def _start(self, model: bytes | str, options: Any) -> Session:
         """Raise CompileError if a device is at fault. Any other exception means that the runtime refuses the model."""
@@ -102,36 +143,33 @@ class Sessions:
         except Exception as error:
             if self.on_cpu_only:
                 raise
-            ort.InferenceSession(model, options, [_CPU], enable_fallback=0)  # This raises if the model is at fault.
-            names = listing(name for name, _ in self._providers if name != _CPU)
-            raise CompileError(f"ONNX Runtime could not start {names}: {summary(error)}") from None
+            ort.InferenceSession(model, options, [CPU], enable_fallback=0)  # This raises if the model is at fault.
+            first = next(name for name, _ in self._providers if name not in ON_THE_CPU)
+            self._pass_over([first], summary(error))
+            return self._start(model, options)
         if lost := [name for name, _ in self._providers if name not in session.get_providers()]:
-            raise CompileError(f"ONNX Runtime could not start {listing(lost)}: the device or its libraries are absent")
+            self._pass_over(lost, "the device or its libraries are absent")
         return session
 
+    def _pass_over(self, names: Sequence[str], cause: str) -> None:
+        """Go on without these providers if the caller has given a list to fall through, and else raise CompileError."""
+        problem = f"ONNX Runtime could not start {listing(names)}: {cause}"
+        if self._settings.providers is None:
+            raise CompileError(problem) from None
+        notices.warn(ProviderWarning(problem))
+        self._providers = [each for each in self._providers if each[0] not in names] or [(CPU, {})]
 
-def _options(jit_level: int, is_alone: bool) -> Any:
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.log_severity_level = _LEVELS[jit_level], 4
-    if not is_alone:  # each session has its own threads, which would spin on the cores that the next one needs
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+
+def _taking_turns(options: Any) -> Any:
+    """Each session has its own threads, which would otherwise spin on the cores that the next session needs."""
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
 
 
 def _set_up_for_fragment(options: Any, files: dict[str, np.ndarray]) -> None:
-    options.add_session_config_entry("optimization.disable_specified_optimizers", _FAILING_OPTIMIZER)
+    options.add_session_config_entry(_DISABLED, f"{_FAILING_OPTIMIZER};{config_entry(options, _DISABLED)}")
     # For a file that it does not find here, ONNX Runtime would look in the working folder. No file is under this path.
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     if files:
         buffers = list(files.values())
         options.add_external_initializers_from_files_in_memory(list(files), buffers, [b.nbytes for b in buffers])
-
-
-def _provider(device: str) -> tuple[str, dict[str, str]]:
-    kind, _, index = device.lower().partition(":")
-    available = {name.removesuffix("ExecutionProvider").lower(): name for name in ort.get_available_providers()}
-    gpus = [available[name] for name in ("cuda", "migraphx", "rocm", "dml") if name in available]
-    provider = next(iter(gpus), None) if kind == "gpu" else available.get(kind)
-    if provider is None or (provider == _CPU and int(index or 0)):
-        raise CompileError(f"the device {device!r} is absent; this build of ONNX Runtime has {listing(available)}")
-    return provider, {"device_id": index} if index and provider != _CPU else {}

@@ -13,7 +13,7 @@ from fnopt.model.extra_fields import declared_type
 from fnopt.outcome import OutputQuality, Quality
 from fnopt.runtime.host import HostKernel, Operator
 from fnopt.runtime.interface import Interface, NodeArg
-from fnopt.verify.budget.deployed import DeployedModel
+from fnopt.verify.budget.deployed import RunsFeeds
 from fnopt.verify.budget.goals import CUSTOM, DEFAULT_FLOORS, Goals, QualityFunction
 from fnopt.verify.budget.kinds import measure_for
 from fnopt.verify.budget.measures import Measure, as_array
@@ -72,7 +72,7 @@ class Budget:
 
     def score(self, model: ir.Model) -> Quality:
         expected = self.original.outputs(self.samples)  # first, so that its session closes before the next opens
-        return self.quality_of(self.original.open_candidate(model), self.samples, expected)
+        return self.quality_of(self.original.open_candidate(model).run, self.samples, expected)
 
     def accepts(self, model: ir.Model) -> bool:
         self._questions_left -= 1
@@ -80,16 +80,16 @@ class Budget:
             return False
         expected = self.original.outputs(self.kept_back)
         try:
-            return self.quality_of(self.original.open_candidate(model), self.kept_back, expected).holds
+            return self.quality_of(self.original.open_candidate(model).run, self.kept_back, expected).holds
         except (CompileError, RunError):
             return False
 
-    def quality_of(self, candidate: DeployedModel, samples: Samples, expected: Iterable[Outputs]) -> Quality:
+    def quality_of(self, run: RunsFeeds, samples: Samples, expected: Iterable[Outputs]) -> Quality:
         """Run the candidate on the samples. Raise RunError, which names the sample, if it fails on one."""
         tallies = {name: Tally() for name in self._goals}
         for outputs, label, feed in zip(expected, samples.labels, samples, strict=True):
             try:
-                actual = candidate.run(feed)
+                actual = run(feed)
             except RunError as error:
                 raise RunError(f"the result fails on {label}: {error}") from error
             if missing := [name for name in tallies if name not in actual]:

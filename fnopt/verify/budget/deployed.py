@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx_ir as ir
 
@@ -22,6 +22,9 @@ from fnopt.runtime.ort.sessions import Session, Sessions
 from fnopt.runtime.planner import plan
 from fnopt.verify.budget.samples import Feed
 from fnopt.verify.deploying import open_as_deployed, pack_with_seeds
+
+RunsFeeds: TypeAlias = Callable[[Feed], dict[str, Any]]
+"""Runs a model, and returns its outputs by name or raises RunError."""
 
 
 class DeployedModel:

@@ -25,10 +25,10 @@ def judge(budget: Budget, candidate: ir.Model, *, is_timed: bool = True) -> Veri
     except CompileError as error:
         return Verification("mismatch", f"the original loads, but the result does not: {error}", session="refused")
     try:
-        quality = budget.quality_of(result, samples, expected)
+        quality = budget.quality_of(result.run, samples, expected)
     except RunError as error:
         return Verification("mismatch", str(error), session="loaded")
-    verification = Verification("within_budget", _reason(quality), len(samples), session="ran", quality=quality)
+    verification = Verification("within_budget", describe(quality), len(samples), session="ran", quality=quality)
     if not quality.holds:
         verification.outcome, verification.tensor = "mismatch", quality.worst[0]
     elif before:
@@ -39,7 +39,7 @@ def judge(budget: Budget, candidate: ir.Model, *, is_timed: bool = True) -> Veri
     return verification
 
 
-def _reason(quality: Quality) -> str:
+def describe(quality: Quality) -> str:
     """Describe the output of each kind that is nearest its floor, and say if the inputs are too few."""
     by_kind: dict[str, list[tuple[str, OutputQuality]]] = {}
     for name, output in sorted(quality.outputs.items(), key=lambda item: -item[1].share_used):
