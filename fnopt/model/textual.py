@@ -53,6 +53,6 @@ def _normalized(model: onnx.ModelProto) -> bytes:
             message.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(message), message.name))
         for field, value in message.ListFields():
             is_comment = field.name in ("doc_string", "metadata_props", "denotation")
-            if is_comment or (value in ("", 0) and not field.containing_oneof):
+            if is_comment or (isinstance(value, str | int | float) and not value and not field.containing_oneof):
                 message.ClearField(field.name)
     return model.SerializeToString(deterministic=True)

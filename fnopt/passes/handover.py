@@ -49,7 +49,10 @@ def shielding_control_nodes(model: ir.Model, names: Sequence[str], optimize: Cal
     extra = [value for values in results.values() for value in values if not value.is_graph_output()]
     count = len(graph.outputs)
     graph.outputs.extend(extra)
-    describe_outputs(analyze(model), extra, with_names=False)
+    describe_outputs(analysis := analyze(model), extra, with_names=False)
+    for value in extra:
+        if value.type is None and (dtype := analysis.working.values[value].dtype):
+            value.dtype = dtype
     optimized = optimize()
     producers = {value.name: value.producer() for value in optimized.graph.outputs}
     del optimized.graph.outputs[count:]

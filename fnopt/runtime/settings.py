@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fnopt.errors import UsageError
 
-Provider: TypeAlias = tuple[str, dict[str, str]]
-"""The name of an execution provider, and its options."""
+if TYPE_CHECKING:
+    from fnopt.runtime.ort.providers import Provider
+
 LibraryPaths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 

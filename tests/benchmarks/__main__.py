@@ -18,6 +18,7 @@ def benchmarks(corpus, others, out):
     return {
         "others": ["compare", others, "--runs", 3, "--tools", tools],
         "cache": ["cache", corpus],
+        "seeing": ["seeing", corpus],
         "batch": ["batch"],
         "compare": ["compare", corpus, "--runs", 3, "--json", out / "compare.json"],
         "chart": ["chart", out / "compare.json", out / "benchmarks.svg"],

@@ -109,7 +109,8 @@ def test_a_session_that_cannot_be_kept(monkeypatch, step, reason):
     assert reason in note and "it broke" in note
 
 
-def test_a_session_on_another_device():
+def test_a_session_on_another_device(monkeypatch):
+    monkeypatch.setattr("fnopt.runtime.ort.sessions.ON_THE_CPU", ["CPUExecutionProvider"])
     model = parse("(float[2] x) => (float[2] y) { y = Sin(x) }")
     try:
         found = notes(fnopt.compile, model, devices=["azure", "cpu"])

@@ -1,11 +1,11 @@
 """An executable in the place of an InferenceSession."""
 
+import importlib.metadata
 import json
 
 import numpy as np
 import onnx
 import onnxruntime as ort
-import onnxruntime_extensions
 import psutil
 import pytest
 
@@ -13,7 +13,13 @@ import fnopt
 from tests.model.files import write
 from tests.support import assert_close, cli, parse
 
-CPU, LIBRARY = "CPUExecutionProvider", onnxruntime_extensions.get_library_path()
+CPU = "CPUExecutionProvider"
+# Importing this package would switch every child process to protobuf's slow implementation.
+(LIBRARY,) = (
+    str(file.locate())
+    for file in importlib.metadata.files("onnxruntime-extensions")
+    if "_extensions_pydll." in file.name and file.suffix != ".pyi"
+)
 FEED = {"x": np.linspace(-1, 1, 128, dtype=np.float32).reshape(2, 64)}
 WHOLE = "(float[N,64] x) => (float[N,64] y) { m = MatMul(x, w)  y = Relu(m) }"
 SPLIT = """(float[N,64] x) => (float[N,64] y) { a = MatMul(x, w)  b = local.Twice(a)  c = Tanh(b)  d = local.Twice(c)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from fnopt.errors import CompileError, UsageError, listing
-from fnopt.runtime.settings import Provider
 from fnopt.telemetry import import_onnxruntime
 
 ort = import_onnxruntime()
+
+Provider: TypeAlias = tuple[str, dict[str, str]]
+"""The name of an execution provider, and its options."""
 
 CPU = "CPUExecutionProvider"
 ON_THE_CPU = (CPU, "AzureExecutionProvider")
