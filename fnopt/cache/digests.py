@@ -33,9 +33,7 @@ class KnownDigests:
 
     def of(self, file: SourceFile, length: int | None = None) -> bytes:
         """Return what `file.digest(length)` does."""
-        if (
-            file.size < LEAST_REMEMBERED_BYTES or sys.platform == "win32"
-        ):  # There the change time is that of the creation.
+        if not _may_be_remembered(file):
             return file.digest(length)
         state = _state(file, length)
         with contextlib.suppress(OSError):
@@ -50,12 +48,11 @@ class KnownDigests:
 
     def learn(self, file: SourceFile, length: int, digest: bytes) -> None:
         """Record the digest of a file that this process has just written, and that nothing edits."""
-        if self.learns and file.size >= LEAST_REMEMBERED_BYTES and sys.platform != "win32" and _is_flushed(file):
+        if self.learns and _may_be_remembered(file) and _is_flushed(file):
             self._record(file, _state(file, length), digest)
 
     def _note(self, file: SourceFile) -> Path:
-        with file.opened() as opened:
-            status = os.fstat(opened.fileno())
+        status = _status(file)
         return self._work_folder() / f"{xxhash.xxh3_128_hexdigest(b'%d %d' % (status.st_dev, status.st_ino))}.digest"
 
     def _record(self, file: SourceFile, state: bytes, digest: bytes) -> None:
@@ -67,16 +64,24 @@ class KnownDigests:
             draft.replace(note)
 
 
-def _state(file: SourceFile, length: int | None) -> bytes:
+def _may_be_remembered(file: SourceFile) -> bool:
+    """A small file is quicker to hash, and on Windows the change time is that of the creation."""
+    return file.size >= LEAST_REMEMBERED_BYTES and sys.platform != "win32"
+
+
+def _status(file: SourceFile) -> os.stat_result:
     with file.opened() as opened:
-        status = os.fstat(opened.fileno())
+        return os.fstat(opened.fileno())
+
+
+def _state(file: SourceFile, length: int | None) -> bytes:
+    status = _status(file)
     return repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns, length)).encode()
 
 
 def _is_settled(file: SourceFile) -> bool:
     """Return True if any edit from now on will give the file another change time."""
-    with file.opened() as opened:
-        changed = os.fstat(opened.fileno()).st_ctime_ns
+    changed = _status(file).st_ctime_ns
     tick = _TICK_NANOSECONDS if changed % 1_000_000_000 else _COARSE_TICK_NANOSECONDS
     return time.time_ns() - changed > tick and _is_flushed(file)
 
